@@ -1,0 +1,2 @@
+module PySciML
+end
