@@ -1,0 +1,97 @@
+"""Compiles the Julia core and generated kernels to native code, once, in a folder on disk.
+
+Each pair of a Julia and a version of the core has its own folder, which serves Julia both as a depot and, under
+`packages/`, as an environment. The core is copied into it, so nothing is written beside the installed package
+and an edit to the sources cannot reach a process that is already running.
+"""
+
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+from filelock import FileLock
+
+from pysciml.errors import JuliaError
+from pysciml.solvers.julia.installation import Installation, home
+
+_PACKAGE = Path(__file__).parents[2]
+
+# A wheel carries the Julia package inside the Python one, where it cannot collide with PyJulia's `julia`.
+CORE = _PACKAGE / "_julia" if (_PACKAGE / "_julia").is_dir() else _PACKAGE.parent / "julia"
+
+_COMPILE = """
+cache, name = ARGS
+pushfirst!(DEPOT_PATH, cache)
+copy!(LOAD_PATH, [joinpath(cache, "packages"), "@stdlib"])
+try
+    Base.compilecache(Base.identify_package(name)) isa Exception && exit(1)
+catch error
+    showerror(stderr, error)
+    exit(1)
+end
+"""
+
+
+class Cache:
+    """The compiled packages for one Julia and the core's sources as they are now."""
+
+    def __init__(self, julia: Installation) -> None:
+        self.julia = julia
+        paths = [CORE / "Project.toml", *sorted(CORE.glob("src/**/*.jl")), *sorted(CORE.glob("ext/**/*.jl"))]
+        self._core = {f"PySciML/{path.relative_to(CORE).as_posix()}": path.read_bytes() for path in paths}
+        # The library's size and time reveal a Julia that was upgraded in place after setup.
+        library = os.stat(julia.library)
+        key = (julia.version, julia.library, library.st_size, library.st_mtime_ns, self._core)
+        self.folder = home() / "cache" / _digest(repr(key))
+
+    def compile_core(self) -> None:
+        """Compile PySciML.jl unless the cache has it."""
+        self._compile("PySciML", self._core)
+
+    def compile_kernel(self, body: str) -> str:
+        """Compile a module body as a package unless the cache has it, and return the package's name."""
+        self.compile_core()
+        name = f"Kernel_{_digest(body)}"
+        self._compile(name, {f"{name}.jl": f"module {name}\n{body}\nend\n".encode()})
+        return name
+
+    def count_kernels(self) -> int:
+        """Return the number of compiled kernels."""
+        return len(list(self.folder.glob("ready/Kernel_*")))
+
+    def _compile(self, name: str, files: dict[str, bytes]) -> None:
+        ready = self.folder / "ready" / name
+        if ready.exists():
+            return
+        try:
+            ready.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder / "locks" / name):
+                if ready.exists():
+                    return
+                for relative, content in files.items():
+                    path = self.folder / "packages" / relative
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+                self._run_compiler(name)
+                ready.touch()
+        except OSError as error:
+            raise JuliaError(
+                f"Cannot compile into {self.folder}: {error}. "
+                "Set PYSCIML_HOME to a folder that you can write to, and run `pysciml setup`."
+            ) from error
+
+    def _run_compiler(self, name: str) -> None:
+        # In a process of its own, Ctrl-C stops the compiler and its messages can be put into the error.
+        command = [self.julia.executable, "--startup-file=no", "-e", _COMPILE, str(self.folder), name]
+        result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+        if result.returncode:
+            raise JuliaError(
+                f"Julia {self.julia.version} could not compile {name} in {self.folder / 'packages'}:\n"
+                f"{result.stderr.strip()}\n"
+                'Check Julia with `pysciml doctor`, or pass engine="torch".'
+            )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
