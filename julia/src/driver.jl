@@ -1,0 +1,162 @@
+# The event driver: doses, infusions, resets and steady state, for one subject at a time.
+#
+# It moves the amounts only through the stepper's `configure!`, `infuse!`, `advance`, `repeat_cycle`
+# and `fixed_point`.
+
+# From about this many whole dosing cycles between two rows, `repeat_cycle` beats walking them.
+const CYCLES_WORTH_SKIPPING = 16
+
+"All that one thread needs to solve a subject. It is reused, so solving allocates nothing."
+mutable struct Driver{N,T,S}
+    const stepper::S
+    const inputs::Vector{T}
+    const constants::Vector{T}
+    const trains::Vector{Train{T}}  # the first `pending` are in use
+    pending::Int
+    off::NTuple{N,Bool}
+    now::T
+end
+
+function Driver{T}(model::LinearModel{N}) where {N,T}
+    n_inputs, n_constants = sizes(model)
+    stepper = Exact{T}(model)
+    off = ntuple(_ -> false, Val(N))
+    return Driver(stepper, zeros(T, n_inputs), zeros(T, n_constants), Train{T}[], 0, off, zero(T))
+end
+
+@noinline function update_infusions!(driver::Driver{N,T}) where {N,T}
+    infusions = ntuple(_ -> zero(T), Val(N))
+    @inbounds for i in 1:driver.pending
+        train = driver.trains[i]
+        running = Float64(train.next - train.oldest)
+        running > 0 && (infusions = add_at(infusions, train.compartment, running * train.rate))
+    end
+    return infuse!(driver.stepper, infusions, driver.off)
+end
+
+@noinline function update_equations!(driver::Driver)
+    configure!(driver.stepper, driver.constants, driver.off)
+    return update_infusions!(driver)
+end
+
+@inline function switch!(driver::Driver, compartment, off::Bool)
+    driver.off[compartment] == off && return nothing
+    driver.off = Base.setindex(driver.off, off, Int(compartment))
+    return update_equations!(driver)
+end
+
+"The starting amounts, with the compartments that are off empty."
+function baseline(driver::Driver)
+    x = initial(driver.stepper.model, driver.constants)
+    return choose(driver.off, zeros_like(x), x)
+end
+
+@noinline function reset!(driver::Driver{N,T}, time) where {N,T}
+    driver.pending = 0
+    driver.off = starts_off(driver.stepper.model)
+    driver.now = T(time)
+    update_equations!(driver)
+    return baseline(driver)
+end
+
+"The train with the first event due by `time` (0 if none), and whether it is the end of an infusion."
+@inline function next_event(driver::Driver, time)
+    first, ends, earliest = 0, false, Inf
+    @inbounds for i in 1:driver.pending
+        train = driver.trains[i]
+        start = value(train.start)
+        stop = train.oldest < train.next ? start + train.oldest * train.interval + value(train.duration) : Inf
+        due = min(stop, train.next <= train.last ? start + train.next * train.interval : Inf)
+        if due < earliest && due <= time + TIE * (abs(time) + abs(start))
+            first, ends, earliest = i, due == stop, due
+        end
+    end
+    return first, ends
+end
+
+@inline function move_to!(driver::Driver, x, time)
+    span = time - driver.now
+    driver.now = time
+    return iszero(magnitude(span)) ? x : advance(driver.stepper, x, span)
+end
+
+"Jump from an arrival of the only pending train over `count` whole cycles."
+@noinline function skip_cycles!(driver::Driver{N,T}, x, train, count) where {N,T}
+    stepper, interval = driver.stepper, train.interval
+    x = repeat_cycle(stepper, x -> cycle(stepper, train, driver.off, x, T(interval)), x, interval, count)
+    train.next += count
+    train.oldest += count
+    driver.now = arrival(train, train.next)
+    return x
+end
+
+@inline function deliver!(driver::Driver, x, train, horizon)
+    x = move_to!(driver, x, arrival(train, train.next))
+    switch!(driver, train.compartment, false)
+    ahead = horizon - value(driver.now)
+    if driver.pending == 1 && train.next < train.last && ahead >= CYCLES_WORTH_SKIPPING * train.interval &&
+       train.next - train.oldest == overlap(train)
+        count = unsafe_trunc(Int, min(ahead / train.interval, Float64(train.last - train.next)))
+        x = skip_cycles!(driver, x, train, count)
+    end
+    train.next += 1
+    is_bolus(train) || return x
+    train.oldest = train.next
+    return add_at(x, train.compartment, train.amount)
+end
+
+"Move to a row's `time`. As in NONMEM, a lagged or additional dose due just then comes before the row."
+@inline function run_until!(driver::Driver{N,T}, x, time) where {N,T}
+    while true
+        i, ends = next_event(driver, time)
+        i == 0 && return move_to!(driver, x, T(time))
+        train = @inbounds driver.trains[i]
+        if ends
+            x = move_to!(driver, x, arrival(train, train.oldest) + train.duration)
+            train.oldest += 1
+        else
+            x = deliver!(driver, x, train, time)
+        end
+        is_finished(train) && retire!(driver, i)
+        is_bolus(train) || update_infusions!(driver)
+    end
+end
+
+@inline function retire!(driver::Driver, i)
+    trains, last = driver.trains, driver.pending
+    i == last || ((trains[i], trains[last]) = (trains[last], trains[i]))
+    driver.pending -= 1
+    return nothing
+end
+
+"Take in a dose row. Its doses are delivered by `run_until!`."
+@inline function dose!(driver::Driver{N,T}, x, record::Record) where {N,T}
+    record.steady == 1 && (driver.pending = 0)
+    driver.pending == length(driver.trains) && push!(driver.trains, Train{T}())
+    train = @inbounds driver.trains[driver.pending += 1]
+    failure = prescribe!(train, record, dosing(driver.stepper.model, driver.constants, record.compartment)...)
+    failure == SOLVED || (driver.stepper.failure = failure)
+    return failure == SOLVED && record.steady > 0 ? steady_dose!(driver, x, train, record) : x
+end
+
+@noinline function steady_dose!(driver::Driver{N,T}, x, train, record) where {N,T}
+    stepper = driver.stepper
+    sinks(stepper.model)[train.compartment] && (stepper.failure = NO_STEADY_STATE)
+    switch!(driver, train.compartment, false)
+    steady = steady_state!(stepper, train, driver.off, baseline(driver), record.time)
+    if record.steady == 2
+        # Add only what the doses bring, or an endogenous level would be counted twice.
+        infuse!(stepper, zeros_like(x), driver.off)
+        undosed = fixed_point(stepper, x -> advance(stepper, x, T(train.interval)), baseline(driver), train.interval)
+        steady = add(x, subtract(steady, undosed))
+    end
+    (is_endless(record) || is_finished(train)) && retire!(driver, driver.pending)
+    update_infusions!(driver)
+    return steady
+end
+
+"Act on a row's switch, after any observation on it."
+@inline function switch_row!(driver::Driver, x, record::Record)
+    switch!(driver, record.compartment, record.switch < 0)
+    return choose(driver.off, zeros_like(x), x)
+end

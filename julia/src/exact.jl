@@ -1,0 +1,148 @@
+# Exact propagation of x' = K x + u.
+#
+# The stepper keeps exp(K h 2^level) for a step h with |K h| <= 1/16. Any time span is a sum of such
+# steps, one for each set bit, and a remainder under h that a Taylor series covers to rounding error.
+# So a subject needs one scaling and squaring, whatever its times, and no eigenvalues: equal, zero and
+# complex rates are not special cases.
+
+# Rounding error doubles with each level. Past this many it would reach the fourth digit.
+const LEVELS = 40
+
+mutable struct Exact{N,T,M<:LinearModel{N}}
+    const model::M
+    const rates::Vector{T}         # K
+    const exponentials::Vector{T}  # exp(K h 2^level), filled as far as needed
+    const integrals::Vector{T}     # their integrals over time, filled only under an inflow
+    n_exponentials::Int
+    n_integrals::Int
+    step::Float64
+    production::State{N,T}
+    inflow::State{N,T}             # u: production plus infusions
+    flowing::Bool
+    failure::Failure
+end
+
+function Exact{T}(model::LinearModel{N}) where {N,T}
+    table() = Vector{T}(undef, N * N * LEVELS)
+    none = ntuple(_ -> zero(T), Val(N))
+    return Exact(model, zeros(T, N * N), table(), table(), 0, 0, 1.0, none, none, false, SOLVED)
+end
+
+"Take up the equations for the constants `q`. Compartments that are `off` do not change."
+function configure!(stepper::Exact{N,T}, q, off) where {N,T}
+    rate_matrix!(stepper.rates, stepper.model, q)
+    norm = 0.0
+    @inbounds for j in 1:N
+        total = 0.0
+        for i in 1:N
+            off[i] && (stepper.rates[(j - 1) * N + i] = zero(T))
+            total += abs(value(stepper.rates[(j - 1) * N + i]))
+        end
+        norm = max(norm, total)
+    end
+    isfinite(norm) || (stepper.failure = NOT_FINITE)
+    # A power of two, so that whole hours leave no remainder.
+    stepper.step = 1 / (32 * power_of_two_below(clamp(norm, 1e-30, 1e300)))
+    stepper.n_exponentials = stepper.n_integrals = 0
+    stepper.production = production(stepper.model, q)
+    return nothing
+end
+
+@inline power_of_two_below(x) = reinterpret(Float64, reinterpret(UInt64, x) & Base.exponent_mask(Float64))
+
+"Set the infusion rates, after `configure!` and whenever they change."
+function infuse!(stepper::Exact, infusions, off)
+    stepper.inflow = choose(off, zeros_like(infusions), add(stepper.production, infusions))
+    stepper.flowing = !iszero(sum(map(magnitude, stepper.inflow)))
+    return nothing
+end
+
+"`x` after a `span` of at most one step, under the inflow `u`."
+@inline function taylor(stepper::Exact{N}, x, u, span) where {N}
+    slope = add(rate_product(stepper.model, stepper.rates, 0, x), u)
+    series = slope
+    # Eight terms reach rounding error; a longer chain needs more for its far end to be reached at all.
+    for order in max(8, N + 2):-1:2
+        series = add_scaled(slope, span * (1 / order), rate_product(stepper.model, stepper.rates, 0, series))
+    end
+    return add_scaled(x, span, series)
+end
+
+"Fill `levels` levels of the exponentials or, if `integral`, of their integrals."
+@noinline function extend!(stepper::Exact{N,T}, levels, integral::Bool) where {N,T}
+    table = integral ? stepper.integrals : stepper.exponentials
+    filled = integral ? stepper.n_integrals : stepper.n_exponentials
+    none = zeros_like(stepper.inflow)
+    if filled == 0
+        for j in 1:N
+            unit = add_at(none, j, 1.0)
+            x, u = integral ? (none, unit) : (unit, none)
+            set_column!(table, 0, j, taylor(stepper, x, u, T(stepper.step)))
+        end
+    end
+    for level in max(filled, 1):(levels - 1), j in 1:N
+        below = (level - 1) * N * N
+        half = column(table, below, j, Val(N))
+        whole = flow_product(stepper.model, stepper.exponentials, below, half)
+        set_column!(table, level * N * N, j, integral ? add(whole, half) : whole)
+    end
+    integral ? (stepper.n_integrals = levels) : (stepper.n_exponentials = levels)
+    return nothing
+end
+
+"`x` after `span`. Without `flowing` the inflow is left out, which gives `exp(K span) x`."
+@noinline function advance(stepper::Exact{N,T}, x::State{N,T}, span::T, flowing::Bool) where {N,T}
+    # Events that tie can leave a span just under zero; its derivatives still count.
+    span = span - min(value(span), 0.0)
+    steps = value(span) / stepper.step
+    if !(steps < 2.0^LEVELS)
+        stepper.failure == SOLVED && (stepper.failure = TOO_FAST)
+        return x
+    end
+    bits = unsafe_trunc(Int, steps)
+    remainder = span - bits * stepper.step
+    levels = 64 - leading_zeros(bits)
+    levels > stepper.n_exponentials && extend!(stepper, levels, false)
+    flowing && levels > stepper.n_integrals && extend!(stepper, levels, true)
+    while bits != 0
+        offset = trailing_zeros(bits) * N * N
+        x = flow_product(stepper.model, stepper.exponentials, offset, x)
+        flowing && (x = add(x, flow_product(stepper.model, stepper.integrals, offset, stepper.inflow)))
+        bits &= bits - 1
+    end
+    iszero(magnitude(remainder)) && return x
+    return taylor(stepper, x, flowing ? stepper.inflow : zeros_like(x), remainder)
+end
+
+@inline advance(stepper::Exact, x, span) = advance(stepper, x, span, stepper.flowing)
+
+"`x` after `count` runs of `cycle`, a map over one `interval`, in about `2 log2(count)` advances."
+function repeat_cycle(stepper::Exact{N,T}, cycle::F, x, interval, count) where {N,T,F}
+    gain = cycle(zeros_like(x))
+    span = T(interval)
+    while true
+        isodd(count) && (x = add(advance(stepper, x, span, false), gain))
+        (count >>= 1) == 0 && return x
+        gain = add(advance(stepper, gain, span, false), gain)
+        span *= 2.0
+    end
+end
+
+"""
+The limit of running `cycle` for ever from `x`, found by doubling the number of runs. Unlike a linear
+solve, this sees growth without bound, and needs no special case for a state that never changes.
+"""
+function fixed_point(stepper::Exact{N,T}, cycle::F, x, interval) where {N,T,F}
+    settling(change) = choose(sinks(stepper.model), zeros_like(change), change)
+    change = settling(subtract(cycle(x), x))
+    span = interval
+    while span / stepper.step < 2.0^LEVELS
+        later = settling(advance(stepper, change, T(span), false))
+        change = add(change, later)
+        all(map(isfinite, change)) || break
+        all(map((a, b) -> magnitude(a) <= eps() * magnitude(b), later, change)) && return add(x, change)
+        span *= 2
+    end
+    stepper.failure == SOLVED && (stepper.failure = NO_STEADY_STATE)
+    return x
+end

@@ -1,0 +1,81 @@
+# The memory that Python shares with Julia. pysciml/solvers/julia/engine.py lays out the same fields.
+
+"One data row. Compartments and endpoints count from 1, and 0 means none."
+struct Record
+    time::Float64
+    amount::Float64
+    rate::Float64       # 0 for a bolus, -1 for a modelled rate, -2 for a modelled duration
+    interval::Float64
+    additional::Int32
+    compartment::Int32
+    endpoint::Int32
+    reset::Bool
+    dose::Bool
+    steady::Int8
+    switch::Int8        # -1 empties the compartment and turns it off, 1 turns it on
+end
+
+@enum Variation::Int64 CONSTANT NEXT_VALUE PREVIOUS_VALUE
+
+"A strided view of one parameter or covariate. Strides count elements; positions count from 0."
+struct Input
+    values::Ptr{Float64}
+    subject_stride::Int
+    draw_stride::Int
+    record_stride::Int
+    group_stride::Int
+    groups::Ptr{Int64}  # per record, or NULL: the occasion, each with a direction of its own
+    direction::Int      # the first of its columns in the Jacobian, or -1
+    variation::Variation
+end
+
+"The records `first:stop-1` (from 0) of one subject, whose predictions start at `output`."
+struct Span
+    first::Int
+    stop::Int
+    output::Int
+end
+
+"Every subject, to be solved once for each draw of its inputs. Arrays are row-major."
+struct Batch
+    records::Ptr{Record}
+    spans::Ptr{Span}
+    inputs::Ptr{Input}
+    predictions::Ptr{Float64}  # [observation, draw]
+    jacobian::Ptr{Float64}     # [observation, draw, direction]
+    failures::Ptr{Int64}       # [subject, draw, (Failure, record)]
+    subjects::Int
+    draws::Int
+    directions::Int
+    threads::Int
+end
+
+"Why a solve stopped. pysciml/solvers/failures.py has the messages, in this order."
+@enum Failure::Int64 begin
+    SOLVED
+    NOT_FINITE
+    NEGATIVE_LAG
+    NEGATIVE_BIOAVAILABILITY
+    BAD_INFUSION
+    NO_STEADY_STATE
+    TOO_FAST
+end
+
+"The value of an input at a record, seeded in the directions that follow the first `skipped`."
+@inline function read_input(::Type{T}, input::Input, subject, draw, record, skipped) where {T}
+    group = input.groups == C_NULL ? 0 : unsafe_load(input.groups, record + 1)
+    position = subject * input.subject_stride + draw * input.draw_stride +
+               record * input.record_stride + group * input.group_stride
+    slot = input.direction < 0 || group < 0 ? 0 : input.direction + group - skipped + 1
+    return seeded(T, unsafe_load(input.values, position + 1), slot)
+end
+
+"Store a prediction and its derivatives in the directions that follow the first `skipped`."
+@inline function write_output(batch::Batch, output, draw, skipped, prediction::T) where {T}
+    position = output * batch.draws + draw
+    unsafe_store!(batch.predictions, value(prediction), position + 1)
+    for slot in 1:min(width(T), batch.directions - skipped)
+        derivative = prediction.partials[slot].value
+        unsafe_store!(batch.jacobian, derivative, position * batch.directions + skipped + slot)
+    end
+end

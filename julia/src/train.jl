@@ -1,0 +1,95 @@
+# A dose row with all its repeats. It keeps its own row's lag and bioavailability, and takes the same
+# memory whatever ADDL is.
+
+"Dose `k` arrives at `start + k interval`. Doses `oldest:next-1` are infusing; `next:last` are to come."
+mutable struct Train{T}
+    compartment::Int
+    start::T
+    interval::Float64
+    amount::T
+    duration::T  # zero for a bolus
+    rate::T
+    oldest::Int
+    next::Int
+    last::Int
+end
+
+Train{T}() where {T} = Train{T}(0, zero(T), 0.0, zero(T), zero(T), zero(T), 0, 0, 0)
+
+# Times this close, relative to their size, are one time: 0.1 + 0.2 must meet a sample at 0.3.
+const TIE = 1e-14
+# An infusion this short, relative to its start time, would lose its amount to rounding: it is a bolus.
+const SHORTEST_INFUSION = 1e-9
+
+@inline is_bolus(train::Train) = iszero(value(train.duration))
+@inline arrival(train::Train, dose) = train.start + dose * train.interval
+@inline is_finished(train::Train) = train.oldest > train.last
+
+"How many earlier infusions still run when a dose arrives, once dosing is regular."
+@inline function overlap(train::Train)
+    return is_bolus(train) ? 0 : unsafe_trunc(Int, ceil(value(train.duration) / train.interval)) - 1
+end
+
+"Make `train` stand for the dose row `record`. Returns `SOLVED`, or why it cannot be given."
+function prescribe!(train::Train{T}, record::Record, lag, bioavailability, duration, rate) where {T}
+    record.rate == -1 || (rate = T(record.rate))
+    record.rate == -2 || (duration = one(T))
+    isfinite(lag + bioavailability + duration + rate) || return NOT_FINITE
+    lag < 0.0 && return NEGATIVE_LAG
+    bioavailability < 0.0 && return NEGATIVE_BIOAVAILABILITY
+    (duration > 0.0 && (record.rate != -1 || rate > 0.0)) || return BAD_INFUSION
+
+    train.compartment = record.compartment
+    train.start = lag + record.time
+    train.interval = record.interval
+    train.amount = bioavailability * record.amount
+    train.oldest = train.next = 0
+    train.last = record.additional
+    if is_endless(record)
+        # Back-to-back infusions of any length, of which the last ends at this row.
+        train.start, train.interval, train.last = T(record.time), 1.0, -1
+        train.amount = rate
+    end
+    if record.rate == -2
+        rate = train.amount / duration
+    else
+        duration = iszero(record.rate) ? zero(T) : train.amount / rate
+    end
+    too_short = value(duration) <= SHORTEST_INFUSION * (abs(value(train.start)) + train.last * train.interval)
+    train.duration, train.rate = too_short && !is_endless(record) ? (zero(T), zero(T)) : (duration, rate)
+    return SOLVED
+end
+
+"A constant infusion at steady state: AMT 0 and II 0."
+@inline is_endless(record::Record) = record.steady > 0 && iszero(record.interval)
+
+"Under regular dosing, how long after an arrival the oldest running infusion ends."
+@inline first_end(train::Train) = train.duration - overlap(train) * train.interval
+
+"`x` a `span` (at most one interval) after a dose arrives, under regular dosing by `train` alone."
+function cycle(stepper, train::Train{T}, off, x, span::T) where {T}
+    running(count) = infuse!(stepper, add_at(zeros_like(x), train.compartment, Float64(count) * train.rate), off)
+    if is_bolus(train)
+        running(0)
+        return advance(stepper, add_at(x, train.compartment, train.amount), span)
+    end
+    running(overlap(train) + 1)
+    span < first_end(train) && return advance(stepper, x, span)
+    ended = advance(stepper, x, first_end(train))
+    running(overlap(train))
+    return advance(stepper, ended, span - first_end(train))
+end
+
+"""
+The amounts at `time` after endless dosing by `train` from `baseline`. The train is left with the
+earlier doses that are then still infusing, or still held back by the lag.
+"""
+function steady_state!(stepper, train::Train{T}, off, baseline, time) where {T}
+    lag = value(train.start) - time - TIE * abs(value(train.start))
+    latest = -unsafe_trunc(Int, ceil(max(lag, 0.0) / train.interval))
+    since = T(time) - arrival(train, latest)
+    trough = fixed_point(stepper, x -> cycle(stepper, train, off, x, T(train.interval)), baseline, train.interval)
+    train.next = latest + 1
+    train.oldest = train.next - overlap(train) - (!is_bolus(train) && since < first_end(train))
+    return choose(sinks(stepper.model), baseline, cycle(stepper, train, off, trough, since))
+end
