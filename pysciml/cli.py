@@ -1,18 +1,60 @@
 """The `pysciml` command. Each command imports what it needs, so that `--help` is instant."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from rich.console import Console
+from rich.text import Text
 
-app = typer.Typer(no_args_is_help=True, add_completion=False)
+from pysciml.errors import PyscimlError
 
-
-@app.callback()
-def main() -> None:
-    """Population pharmacokinetics with scientific machine learning."""
+app = typer.Typer(
+    help="Population pharmacokinetics with scientific machine learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
 
 
 @app.command()
 def setup() -> None:
-    """Install Julia if need be, and compile the Julia engine."""
-    from pysciml.solvers.julia.setup import set_up
+    """Find or install Julia, and compile the Julia engine."""
+    with _plain_errors():
+        from pysciml.solvers.julia.setup import set_up
 
-    set_up()
+        set_up(typer.echo)
+    doctor()
+
+
+@app.command()
+def doctor() -> None:
+    """Show the state of the Julia engine, and check that it runs."""
+    with _plain_errors():
+        from pysciml.solvers.julia.doctor import examine
+
+        console = Console(soft_wrap=True)
+        for label, finding in examine():
+            console.print(Text.assemble((f"{label:18}", "bold"), finding))
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, typer.Option(file_okay=False, help="The folder for the results.")] = Path("demo"),
+) -> None:
+    """Train on two simulated cohorts, and write estimates and goodness-of-fit plots."""
+    with _plain_errors():
+        from pysciml.demo import run
+
+        run(output)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except PyscimlError as error:
+        typer.echo(error, err=True)
+        raise typer.Exit(1) from None

@@ -1,6 +1,6 @@
 """Compiles the Julia core and generated kernels to native code, once, in a folder on disk.
 
-Each pair of a Julia and a version of the core has its own folder, which serves Julia both as a depot and, under
+Each pair of a Julia and a version of the core has its own folder, which serves Julia as a depot and, under
 `packages/`, as an environment. The core is copied into it, so nothing is written beside the installed package
 and an edit to the sources cannot reach a process that is already running.
 """
@@ -40,13 +40,15 @@ class Cache:
         self.julia = julia
         paths = [CORE / "Project.toml", *sorted(CORE.glob("src/**/*.jl")), *sorted(CORE.glob("ext/**/*.jl"))]
         self._core = {f"PySciML/{path.relative_to(CORE).as_posix()}": path.read_bytes() for path in paths}
+        self._loader = {"PySciMLLoader.jl": Path(__file__).with_name("loader.jl").read_bytes()}
         # The library's size and time reveal a Julia that was upgraded in place after setup.
         library = os.stat(julia.library)
-        key = (julia.version, julia.library, library.st_size, library.st_mtime_ns, self._core)
+        key = (julia.version, julia.library, library.st_size, library.st_mtime_ns, self._core, self._loader)
         self.folder = home() / "cache" / _digest(repr(key))
 
     def compile_core(self) -> None:
-        """Compile PySciML.jl unless the cache has it."""
+        """Compile PySciML.jl and the loader of kernels, unless the cache has them."""
+        self._compile("PySciMLLoader", self._loader)
         self._compile("PySciML", self._core)
 
     def compile_kernel(self, body: str) -> str:

@@ -19,8 +19,10 @@ def load_kernel(body: str) -> int:
 @cache
 def _load(body: str) -> int:
     compiled = _process_cache()
-    runtime.start(compiled.julia)
-    return runtime.load(compiled.folder, compiled.compile_kernel(body))
+    compiled.compile_core()
+    # Julia starts while the kernel compiles.
+    runtime.start(compiled.julia, compiled.folder)
+    return runtime.load(compiled.compile_kernel(body))
 
 
 @cache

@@ -1,28 +1,6 @@
-# Loads kernel packages from pysciml's cache. Python enters through `load_pointer()` alone, since a C function
-# may be called from any thread.
+# Python loads kernels through a C function, since that may be called from any thread. This is a package so
+# that it is compiled ahead of time, which halves the start-up.
 module PySciMLLoader
-
-# The search paths are put back afterwards, because the Julia session may be the user's own.
-function enter(cache::String)
-    pushfirst!(LOAD_PATH, joinpath(cache, "packages"), "@stdlib")
-    pushfirst!(DEPOT_PATH, cache)
-end
-
-function leave()
-    popfirst!(LOAD_PATH)
-    popfirst!(LOAD_PATH)
-    popfirst!(DEPOT_PATH)
-end
-
-function entry_point(cache::String, name::String)
-    enter(cache)
-    try
-        kernel = Base.require(Base.PkgId(name))
-        return Base.invokelatest(Base.invokelatest(getglobal, kernel, :entry_point))::Ptr{Cvoid}
-    finally
-        leave()
-    end
-end
 
 # Holds the last failure's text while Python reads it.
 const failure = Ref("")
@@ -32,17 +10,19 @@ function report(error, message::Ptr{Ptr{UInt8}})
     unsafe_store!(message, pointer(failure[]))
 end
 
-function load(cache::Ptr{UInt8}, name::Ptr{UInt8}, message::Ptr{Ptr{UInt8}})::Ptr{Cvoid}
+function load(name::Ptr{UInt8}, message::Ptr{Ptr{UInt8}})::Ptr{Cvoid}
     try
-        return entry_point(unsafe_string(cache), unsafe_string(name))
+        kernel = Base.require(Base.PkgId(unsafe_string(name)))
+        return Base.invokelatest(Base.invokelatest(getglobal, kernel, :entry_point))::Ptr{Cvoid}
     catch error
         Base.invokelatest(report, error, message)
         return C_NULL
     end
 end
 
-load_pointer() = @cfunction(load, Ptr{Cvoid}, (Ptr{UInt8}, Ptr{UInt8}, Ptr{Ptr{UInt8}}))
+entry_point() = @cfunction(load, Ptr{Cvoid}, (Ptr{UInt8}, Ptr{Ptr{UInt8}}))
+
+precompile(load, (Ptr{UInt8}, Ptr{Ptr{UInt8}}))
+precompile(entry_point, ())
 
 end
-
-PySciMLLoader.load_pointer()

@@ -1,6 +1,6 @@
 """Starts the embedded Julia, once and lazily.
 
-Julia gets a thread of its own, which then waits inside Julia's scheduler for the life of the process. Python's
+Julia gets a thread of its own, which then waits inside Julia's scheduler until the process ends. Python's
 threads enter only through C function pointers, so none of them can hold up Julia's garbage collector or its
 event loop, and the signals that Julia blocks on its first thread still reach Python.
 """
@@ -8,7 +8,9 @@ event loop, and the signals that Julia blocks on its first thread still reach Py
 import ctypes
 import os
 import signal
+import sys
 import threading
+import warnings
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -16,7 +18,25 @@ from pysciml.errors import JuliaError
 from pysciml.solvers.julia import installation
 from pysciml.solvers.julia.installation import Installation
 
-_Loader = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_char_p))
+_Loader = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_char_p))
+
+# Appending the depot leaves Pkg as it was, in case the Julia session is the user's own.
+_BOOTSTRAP = """
+let cache = "{cache}"
+    pushfirst!(LOAD_PATH, joinpath(cache, "packages"))
+    push!(DEPOT_PATH, cache)
+    try
+        loader = Base.require(Base.PkgId("PySciMLLoader"))
+        Base.invokelatest(Base.invokelatest(getglobal, loader, :entry_point))
+    catch error
+        Base.display_error(error)
+        rethrow()
+    end
+end
+"""
+
+# Julia's compiler recurses deeply, and a thread's default stack can be as small as 2 MB.
+_STACK_SIZE = 16 * 2**20
 
 _lock = threading.Lock()
 _loader: Future[int] = Future()
@@ -37,42 +57,47 @@ def check_process() -> None:
         )
 
 
-def start(julia: Installation) -> None:
-    """Begin starting Julia in the background, unless that has been done."""
+def start(julia: Installation, cache: Path) -> None:
+    """Begin starting Julia in the background, on a cache whose core is compiled. Later calls do nothing."""
     global _process
     with _lock:
-        if _process is None:
-            _process = os.getpid()
-            threading.Thread(target=_host, args=(julia,), name="julia", daemon=True).start()
+        if _process is not None:
+            return
+        if "juliacall" in sys.modules:
+            _join_juliacall(julia, cache)
+        else:
+            default = threading.stack_size(_STACK_SIZE)
+            threading.Thread(target=_host, args=(julia, cache), name="julia", daemon=True).start()
+            threading.stack_size(default)
+        _process = os.getpid()
 
 
-def load(cache: Path, name: str) -> int:
-    """Load a package from `cache` into the started Julia and return its `entry_point()`."""
+def load(name: str) -> int:
+    """Wait for Julia, load a package from its cache, and return that package's `entry_point()`."""
     message = ctypes.c_char_p()
     with _lock:
-        address = _Loader(_loader.result())(os.fsencode(cache), name.encode(), ctypes.byref(message))
+        address = _Loader(_loader.result())(name.encode(), ctypes.byref(message))
         if not address:
             raise JuliaError(
                 f"Julia could not load {name}: {(message.value or b'').decode(errors='replace')}\n"
-                f'Delete {cache} and try again, or pass engine="torch".'
+                f'Delete {installation.home() / "cache"} and try again, or pass engine="torch".'
             )
     return address
 
 
-def _host(julia: Installation) -> None:
-    python = ctypes.PyDLL(None)
-    python.PyOS_getsig.restype = ctypes.c_void_p
-    on_interrupt = ctypes.c_void_p(python.PyOS_getsig(signal.SIGINT))
+def _host(julia: Installation, cache: Path) -> None:
+    # Julia replaces Python's Ctrl-C handler, and signal.signal() cannot put it back from this thread.
+    get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    handler = ctypes.c_void_p(get_handler(signal.SIGINT))
     try:
         try:
-            library = _start_library(julia)
+            library = _start_juliacall(julia) if julia.project else _start_library(julia)
         finally:
-            python.PyOS_setsig(signal.SIGINT, on_interrupt)
-        library.jl_eval_string.restype = library.jl_unbox_voidpointer.restype = ctypes.c_void_p
-        boxed = library.jl_eval_string(Path(__file__).with_name("loader.jl").read_bytes())
-        _loader.set_result(library.jl_unbox_voidpointer(ctypes.c_void_p(boxed)))
+            ctypes.pythonapi.PyOS_setsig(signal.SIGINT, handler)
+        _loader.set_result(_bootstrap(library, cache))
     except Exception as error:
-        _loader.set_exception(JuliaError(f"Julia did not start: {error}\nRun `pysciml setup` again."))
+        remedy = 'Run `pysciml setup` again, or pass engine="torch".'
+        _loader.set_exception(JuliaError(f"Julia at {julia.executable} did not start: {error}\n{remedy}"))
     else:
         library.jl_eval_string(b"while true; wait(); end")
 
@@ -88,3 +113,50 @@ def _start_library(julia: Installation) -> ctypes.CDLL:
     library.jl_parse_opts(ctypes.byref(ctypes.c_int(len(options))), ctypes.byref(argv))
     library.jl_init_with_image(os.fsencode(Path(julia.executable).parent), None)
     return library
+
+
+def _start_juliacall(julia: Installation) -> ctypes.CDLL:
+    # Given an executable and a project, juliacall resolves and downloads nothing. Unlike environment
+    # variables, these options do not leak into child processes.
+    options = {
+        "exe": julia.executable,
+        "project": str(julia.project),
+        "threads": _threads(),
+        "handle-signals": "yes",  # Julia's threads stop for garbage collection by a segmentation fault
+        "autoload-ipython-extension": "no",
+    }
+    for name, value in options.items():
+        if f"PYTHON_JULIACALL_{name.upper().replace('-', '_')}" not in os.environ:
+            sys._xoptions.setdefault(f"juliacall-{name}", value)
+    warnings.filterwarnings("ignore", "torch was imported before juliacall")
+    import juliacall
+
+    return ctypes.CDLL(juliacall.CONFIG["libpath"])
+
+
+def _join_juliacall(julia: Installation, cache: Path) -> None:
+    library = ctypes.CDLL(julia.library)
+    library.jl_get_pgcstack.restype = ctypes.c_void_p
+    if not library.jl_get_pgcstack():
+        raise JuliaError(
+            "juliacall was imported on another thread, which would block Julia's garbage collector. "
+            "Run one solve on that thread first; after that, any thread may solve."
+        )
+    _loader.set_result(_bootstrap(library, cache))
+    # This thread is Julia's first and goes back to Python, so Julia must not wait for it to collect garbage.
+    # juliacall is unaffected, since it too enters by C functions.
+    ctypes.CFUNCTYPE(ctypes.c_int8)(_evaluate(library, "cglobal(:jl_gc_safe_enter)"))()
+
+
+def _bootstrap(library: ctypes.CDLL, cache: Path) -> int:
+    escaped = "".join(f"\\x{byte:02x}" for byte in os.fsencode(cache))
+    return _evaluate(library, _BOOTSTRAP.format(cache=escaped))
+
+
+def _evaluate(library: ctypes.CDLL, code: str) -> int:
+    """Run Julia code that gives a pointer. Only the thread that started Julia may do so."""
+    library.jl_eval_string.restype = library.jl_unbox_voidpointer.restype = ctypes.c_void_p
+    boxed = library.jl_eval_string(code.encode())
+    if not boxed:
+        raise JuliaError(f"Julia could not load from {installation.home() / 'cache'}. Delete that folder.")
+    return library.jl_unbox_voidpointer(ctypes.c_void_p(boxed))

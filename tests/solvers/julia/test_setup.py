@@ -1,0 +1,62 @@
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from pysciml.cli import app
+from pysciml.errors import JuliaError
+from pysciml.solvers.julia import installation, runtime
+
+
+def test_help_does_not_import_torch(fresh):
+    output = fresh("""
+        from pysciml.cli import app
+        app(["--help"], standalone_mode=False)
+        assert "torch" not in sys.modules
+    """)
+    assert all(command in output for command in ["setup", "doctor", "demo"])
+
+
+def test_doctor_without_julia_fails_with_the_remedy(empty_home):
+    assert not runtime.is_set_up()
+    result = CliRunner().invoke(app, ["doctor"], catch_exceptions=False)
+    assert result.exit_code == 1
+    assert "Run `pysciml setup`" in result.output
+    assert not empty_home.exists()
+
+
+def test_offline_setup_uses_the_julia_on_path_and_says_what_is_missing(julia, empty_home, fresh):
+    stale = empty_home / "cache" / "stale"
+    stale.mkdir(parents=True)
+    os.utime(stale, (0, 0))
+    output = fresh(
+        "from pysciml.cli import app; app(['setup'])",
+        PATH=f"{Path(julia.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        PYTHON_JULIAPKG_OFFLINE="yes",
+    )
+    assert installation.recorded() == replace(julia, project=None)
+    assert "Missing" in output
+    assert output.endswith("ready")
+    assert not stale.exists()
+
+
+def test_a_julia_that_was_removed_is_not_set_up(julia, empty_home):
+    empty_home.mkdir()
+    installation.record(replace(julia, library=str(empty_home / "gone")))
+    assert not runtime.is_set_up()
+
+
+def test_a_damaged_record_is_not_set_up(empty_home):
+    empty_home.mkdir()
+    (empty_home / "julia.json").write_text("{")
+    assert not runtime.is_set_up()
+
+
+def test_a_program_that_is_not_julia_is_named(empty_home, monkeypatch):
+    monkeypatch.setenv("PYTHON_JULIACALL_EXE", sys.executable)
+    monkeypatch.setenv("PYTHON_JULIACALL_PROJECT", str(empty_home))
+    with pytest.raises(JuliaError, match="does not run as Julia"):
+        installation.current()
