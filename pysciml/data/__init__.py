@@ -1,0 +1,1 @@
+"""Reading and validating records, and what they mean."""

@@ -1,0 +1,187 @@
+"""Validated records, and the columns that a model or a network reads from them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from pysciml.errors import DataError, suggest
+
+ROLES = (
+    *("ID", "TIME", "DV", "AMT", "RATE", "TINF", "EVID", "MDV", "CMT", "DVID", "II", "ADDL", "SS"),
+    *("CENS", "LIMIT", "BLQ"),
+)
+_MISSING_VALUE_CODES = (-99, -999, -9999)
+
+
+def match_columns(name: str, columns: Iterable[str]) -> list[str]:
+    """Return the column with exactly this name, or else those that differ from it only in case."""
+    columns = list(columns)
+    return [name] if name in columns else [column for column in columns if column.upper() == name.upper()]
+
+
+def show(cell: object) -> str:
+    """Return a cell as a user would type it."""
+    return f"{cell:.12g}" if isinstance(cell, float) else str(cell)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Records in file order, as `read_dataset` returns them."""
+
+    _records: pd.DataFrame
+    source: str
+    rows: np.ndarray  # each record's line in the file, or its label in the frame
+    comments: tuple[int, ...] = ()
+
+    @property
+    def records(self) -> pd.DataFrame:
+        """A copy of every record. Pass an edited one wherever a Dataset is accepted."""
+        return self._records.copy()
+
+    @property
+    def doses(self) -> pd.DataFrame:
+        """The rows with EVID 1 or 4. ADDL is not expanded."""
+        return self._records[self._records["EVID"].isin((1, 4))].reset_index(drop=True)
+
+    @property
+    def observations(self) -> pd.DataFrame:
+        """The rows with EVID 0 and MDV 0. One without a DV is predicted but never fitted."""
+        return self._records[self.is_observation].reset_index(drop=True)
+
+    @property
+    def n_records(self) -> int:
+        return len(self._records)
+
+    @property
+    def n_subjects(self) -> int:
+        return len(self.first_record)
+
+    @property
+    def n_observations(self) -> int:
+        return int(self.is_observation.sum())
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Each subject's ID, in file order."""
+        return self._records["ID"].to_numpy()[self.first_record]
+
+    @cached_property
+    def subject(self) -> np.ndarray:
+        """Each record's subject, counted from 0."""
+        return pd.factorize(self._records["ID"])[0]
+
+    @cached_property
+    def first_record(self) -> np.ndarray:
+        return np.flatnonzero(np.diff(self.subject, prepend=-1))
+
+    @cached_property
+    def period(self) -> np.ndarray:
+        """Each record's period, counted over the whole dataset. A new subject or a reset starts one."""
+        starts = self.numbers("EVID") >= 3
+        starts[self.first_record] = True
+        return np.cumsum(starts) - 1
+
+    @cached_property
+    def is_observation(self) -> np.ndarray:
+        return (self.numbers("EVID") == 0) & (self.numbers("MDV") == 0)
+
+    def select(self, ids: Iterable[object]) -> "Dataset":
+        """Return the records of these subjects, in file order."""
+        wanted = pd.Series(list(ids))
+        for unknown in wanted[~wanted.isin(self.ids)]:
+            raise DataError(f"{self.source} has no subject {unknown!r}. The IDs are in .ids.")
+        if wanted.empty:
+            raise DataError("Select at least one subject.")
+        keep = self._records["ID"].isin(wanted).to_numpy()
+        return Dataset(
+            self._records[keep].reset_index(drop=True), self.source, self.rows[keep], self.comments
+        )
+
+    def has(self, name: str) -> bool:
+        return name in self._records if name in ROLES else bool(match_columns(name, self._records.columns))
+
+    def column(self, name: str) -> pd.Series:
+        """Return a column, found in any letter case."""
+        matches = match_columns(name, self._records.columns)
+        if len(matches) != 1:
+            raise DataError(f"{self.source} has no column {name!r}. {suggest(name, self._records.columns)}")
+        return self._records[matches[0]]
+
+    def numbers(self, name: str, default: float = np.nan, *, remedy: str = "Type a number") -> np.ndarray:
+        """Return a column as finite floats, with `default` where it or a cell is missing."""
+        if name in ROLES and not self.has(name):
+            return np.full(self.n_records, default, dtype=float)
+        cells = self.column(name)
+        values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float)
+        self.refuse(
+            cells.notna().to_numpy() & ~np.isfinite(values),
+            "{0} is '{1}', which is not a plain finite number. {2}, or '.' if it is missing.",
+            *(name, cells, remedy),
+        )
+        return np.where(np.isnan(values), default, values)
+
+    def measurements(self, name: str, *, remedy: str = "Type a number") -> np.ndarray:
+        """Return `numbers`, refusing values that are codes for "missing"."""
+        values = self.numbers(name, remedy=remedy)
+        self.refuse(
+            np.isin(values, _MISSING_VALUE_CODES),
+            "{0} is {1}, which looks like a code for 'missing'. Read the data with missing=[{1}].",
+            *(name, values),
+        )
+        return values
+
+    def codes(self, name: str, levels: Sequence[str | float]) -> np.ndarray:
+        """Return each cell's position in `levels`, or NaN where it is missing."""
+        cells = self.column(name)
+        values = pd.Index(levels, dtype=object).get_indexer(pd.Index(cells, dtype=object))
+        self.refuse(
+            cells.notna().to_numpy() & (values < 0),
+            "{0} is '{1}', which is not one of its levels. Use one of: {2}.",
+            *(name, cells, ", ".join(map(show, levels))),
+        )
+        return np.where(values < 0, np.nan, values)
+
+    def fill(self, values: np.ndarray, *, forward: bool) -> np.ndarray:
+        """Fill gaps from the previous (`forward`) or next value, in the period or else the subject."""
+        filled = pd.Series(values)
+        for group in (self.period, self.subject):
+            for direction in ("ffill", "bfill") if forward else ("bfill", "ffill"):
+                if filled.hasnans:
+                    filled = filled.groupby(group).transform(direction)
+        return filled.to_numpy(dtype=float, copy=True)
+
+    def locate(self, record: int) -> str:
+        """Return where a record came from, for a message."""
+        subject = self._records["ID"].iloc[record]
+        return f"{self.source}, row {self.rows[record]}" + (
+            f" (subject {show(subject)})" if pd.notna(subject) else ""
+        )
+
+    def refuse(self, wrong: np.ndarray, message: str, *details: object) -> None:
+        """Raise at the first `wrong` record. `message` is formatted with `details`, taken at that record."""
+        if wrong.any():
+            self._fail(int(wrong.argmax()), int(wrong.sum()), message, details)
+
+    def _fail(self, record: int, count: int, message: str, details: Sequence[object]) -> NoReturn:
+        cells = [np.asarray(d)[record] if isinstance(d, np.ndarray | pd.Series) else d for d in details]
+        others = f" ({count} rows are like this.)" if count > 1 else ""
+        raise DataError(f"{self.locate(record)}: {message.format(*map(show, cells))}{others}")
+
+    def __repr__(self) -> str:
+        unmeasured = int((self.is_observation & np.isnan(self.numbers("DV"))).sum())
+        excluded = int(((self.numbers("EVID") == 0) & ~self.is_observation).sum())
+        lines = [
+            f"Dataset from {self.source}: {self.n_subjects} subjects, {len(self.doses)} dose rows, "
+            f"{self.n_observations} observations",
+            f"  other columns: {', '.join(c for c in self._records.columns if c not in ROLES) or 'none'}",
+        ]
+        notes = {
+            "observations without a DV, predicted but not fitted": unmeasured,
+            "sample rows with MDV 1, neither predicted nor fitted": excluded,
+            "rows commented out": len(self.comments),
+        }
+        return "\n".join(lines + [f"  {note}: {count}" for note, count in notes.items() if count])
