@@ -1,0 +1,1 @@
+"""The model function, traced once into plain symbolic data."""

@@ -1,0 +1,166 @@
+"""Arithmetic on model quantities, recorded as a tree that prints as it was typed."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any, NoReturn, TypeAlias
+
+from pysciml.errors import ModelError, suggest
+
+Operand: TypeAlias = "Expression | float"
+
+TIME = "time"
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_PRECEDENCE = {
+    "|": 1,
+    "&": 2,
+    **dict.fromkeys(COMPARISONS, 0),
+    "+": 3,
+    "-": 3,
+    "*": 4,
+    "/": 4,
+    "neg": 5,
+    "^": 6,
+}
+
+
+def _operator(symbol: str, *, reflected: bool = False) -> Any:
+    def apply(self: "Expression", other: Operand) -> "Expression":
+        convert = as_condition if symbol in "&|" else as_number
+        operands = (convert(self), convert(other))
+        return Expression(symbol, operands[::-1] if reflected else operands)
+
+    return apply
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expression:
+    """An `operation` on `operands`. A "number" or a "symbol" has only a `label`; a "define" has both.
+
+    It wraps sympy rather than being sympy, where ``sex == 1`` would silently be False.
+    """
+
+    operation: str
+    operands: tuple["Expression", ...] = ()
+    label: str | float = ""
+    levels: tuple[str | float, ...] = ()  # of a categorical covariate, whose value is a position in them
+
+    __array_ufunc__ = None
+    __hash__ = object.__hash__
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __pow__, __rpow__ = _operator("^"), _operator("^", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+    __and__, __or__ = _operator("&"), _operator("|")
+
+    def __eq__(self, other: "Operand | str") -> "Expression":  # type: ignore[override]
+        return self._compare("==", other)
+
+    def __ne__(self, other: "Operand | str") -> "Expression":  # type: ignore[override]
+        return self._compare("!=", other)
+
+    def _compare(self, symbol: str, other: "Operand | str") -> "Expression":
+        if not self.levels:
+            if isinstance(other, str):
+                raise ModelError(
+                    f"{self} is compared with text. List its levels: m.covariate(..., levels=[...])."
+                )
+            return Expression(symbol, (as_number(self), as_number(other)))
+        if isinstance(other, Expression) or other not in self.levels:
+            raise ModelError(f"{other!r} is not a level of {self}. {suggest(other, self.levels)}")
+        return Expression(
+            symbol, (self, Expression("define", (as_number(self.levels.index(other)),), repr(other)))
+        )
+
+    def __neg__(self) -> "Expression":
+        return Expression("neg", (as_number(self),))
+
+    def __pos__(self) -> "Expression":
+        return as_number(self)
+
+    def __invert__(self) -> "Expression":
+        return Expression("not", (as_condition(self),))
+
+    def __abs__(self) -> "Expression":
+        return where(self < 0, -self, self)
+
+    def __bool__(self) -> NoReturn:
+        raise ModelError(
+            f"Python's if, and, or, min and max cannot decide '{self}', since a model is traced before it has data. "
+            "Use ps.where(condition, a, b), and join conditions with & and |."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise ModelError(f"'{self}' has no value while the model is traced. Use ps.exp, ps.log and ps.sqrt.")
+
+    @property
+    def is_condition(self) -> bool:
+        return self.operation in (*COMPARISONS, "&", "|", "not")
+
+    def __repr__(self) -> str:
+        if self.operation == "number":
+            return f"{self.label:.12g}"
+        if self.operation in ("symbol", "define"):
+            return str(self.label)
+        if self.operation not in _PRECEDENCE:
+            return f"{self.operation}({', '.join(map(str, self.operands))})"
+        rank = _PRECEDENCE[self.operation]
+        if self.operation == "neg":
+            return "-" + self.operands[0]._bracket_under(_PRECEDENCE["*"])
+        left = self.operands[0]._bracket_under(rank + (self.operation == "^"))
+        right = self.operands[1]._bracket_under(rank + (self.operation in "-/^"))
+        return f"{left}^{right}" if self.operation == "^" else f"{left} {self.operation} {right}"
+
+    def _bracket_under(self, rank: int) -> str:
+        operation = "neg" if self.operation == "number" and float(self.label) < 0 else self.operation
+        return f"({self})" if _PRECEDENCE.get(operation, rank) < rank else str(self)
+
+
+def as_number(operand: Operand) -> Expression:
+    """Return `operand` as an expression with a numeric value. A condition counts as 1 or 0."""
+    if isinstance(operand, Expression):
+        if operand.levels:
+            raise ModelError(
+                f"{operand} is categorical. Compare it with a level: {operand} == {operand.levels[0]!r}."
+            )
+        return where(operand, 1, 0) if operand.is_condition else operand
+    if not isinstance(operand, Real) or not math.isfinite(operand):
+        raise ModelError(f"Equations take finite numbers and model quantities, not {operand!r}.")
+    return Expression("number", label=float(operand))
+
+
+def as_condition(operand: Operand) -> Expression:
+    if not isinstance(operand, Expression) or not operand.is_condition:
+        raise ModelError(f"'{operand}' is not a condition. Write a comparison in brackets, as in (age > 65).")
+    return operand
+
+
+def names_in(*expressions: Expression) -> set[str]:
+    """Return the names of the parameters, covariates, compartments and time that the expressions use."""
+
+    @cache
+    def collect(node: Expression) -> set[str]:
+        return {str(node.label)} if node.operation == "symbol" else set().union(*map(collect, node.operands))
+
+    return set().union(*map(collect, expressions))
+
+
+def where(condition: Expression, if_true: Operand, if_false: Operand) -> Expression:
+    """Choose between two expressions."""
+    return Expression("where", (as_condition(condition), as_number(if_true), as_number(if_false)))
+
+
+def exp(x: Operand) -> Expression:
+    return Expression("exp", (as_number(x),))
+
+
+def log(x: Operand) -> Expression:
+    """The natural logarithm."""
+    return Expression("log", (as_number(x),))
+
+
+def sqrt(x: Operand) -> Expression:
+    return Expression("sqrt", (as_number(x),))
