@@ -54,7 +54,7 @@ function walk!(driver::Driver{N,T}, batch::Batch, span::Span, subject, draw, ski
 end
 
 "Solve jobs, each a subject and a draw, in blocks claimed from `counter` until none is left."
-function work!(driver::Driver{N,T}, batch::Batch, counter, block) where {N,T}
+@noinline function work!(driver::Driver{N,T}, batch::Batch, counter, block) where {N,T}
     varies = any(i -> unsafe_load(batch.inputs, i).variation != CONSTANT, eachindex(driver.inputs))
     jobs = batch.subjects * batch.draws
     while (claimed = Threads.atomic_add!(counter, block)) < jobs
@@ -103,4 +103,15 @@ function solve!(kernel::Kernel{T}, batch::Batch) where {T}
     work!(kernel.drivers[1], batch, counter, block)
     foreach(wait, helpers)
     return nothing
+end
+
+"`solve!` for a caller in C, which an exception must not reach. Returns whether it ran to the end."
+function try_solve!(kernel::Kernel, batch::Ptr{Batch})
+    try
+        solve!(kernel, unsafe_load(batch))
+        return true
+    catch exception
+        Base.invokelatest(showerror, stderr, exception)
+        return false
+    end
 end

@@ -1,0 +1,1 @@
+"""The Solver and its two engines."""

@@ -1,0 +1,1 @@
+"""The Julia engine: installing and starting Julia, generating kernels, and calling them."""

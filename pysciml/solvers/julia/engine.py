@@ -1,0 +1,160 @@
+"""Solving in Julia: one call per batch on shared memory, behind a torch.autograd function."""
+
+import ctypes
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd.function import once_differentiable
+
+from pysciml.data.schedule import Batch, ragged
+from pysciml.errors import JuliaError
+from pysciml.language.linear import LinearSystem
+from pysciml.solvers.interface import Input, Solution
+from pysciml.solvers.julia import runtime
+from pysciml.solvers.julia.codegen import kernel_source
+from pysciml.solvers.julia.kernels import load_kernel
+
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
+# The widest dual number: one AVX-512 register. More directions take more passes.
+_WIDTH = 8
+# A kernel reuses its workspaces, so it serves one caller at a time.
+_KERNEL_LOCK = threading.Lock()
+
+
+class JuliaEngine:
+    def __init__(self, system: LinearSystem, threads: int) -> None:
+        self._system = system
+        self._threads = threads
+
+    def solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int) -> Solution:
+        names = [name for name in self._system.inputs if inputs[name].values.requires_grad]
+        if not names or not torch.is_grad_enabled():
+            return self.linearise(batch, inputs, draws, ())[0]
+        return Solution(
+            *_Solve.apply(self, batch, inputs, draws, names, *(inputs[name].values for name in names))
+        )
+
+    def linearise(
+        self, batch: Batch, inputs: Mapping[str, Input], draws: int, names: Sequence[str]
+    ) -> tuple[Solution, torch.Tensor]:
+        first_direction, directions = {}, 0
+        for name in names:
+            first_direction[name] = directions
+            directions += inputs[name].n_directions
+        n_predictions = int(batch.counts.sum())
+        predictions = np.empty((n_predictions, draws))
+        jacobian = np.empty((n_predictions, draws, directions))
+        failures = np.empty((len(batch), draws, 2), np.int64)
+        # These two are `Input` and `Batch` of julia/src/records.jl.
+        views = np.array(
+            [_view(inputs[n], first_direction.get(n, -1)) for n in self._system.inputs], np.int64
+        )
+        arrays = (batch.schedule.records, batch.spans, views, predictions, jacobian, failures)
+        call = np.array(
+            [*(a.ctypes.data for a in arrays), len(batch), draws, directions, self._threads], np.int64
+        )
+
+        width = 0 if directions == 0 else _WIDTH // 2 if directions <= _WIDTH // 2 else _WIDTH
+        kernel = _KERNEL(load_kernel(kernel_source(self._system, width)))
+        runtime.check_process()
+        with _KERNEL_LOCK:
+            if not kernel(call.ctypes.data):
+                raise JuliaError(
+                    "Julia stopped with the error above. Please report it; engine='torch' needs no Julia."
+                )
+        if failures[..., 0].any():
+            lost = failures[batch.owner, :, 0] != 0
+            predictions[lost], jacobian[lost] = 1.0, 0.0
+        return Solution(torch.from_numpy(predictions), failures), torch.from_numpy(jacobian)
+
+
+def _view(source: Input, direction: int) -> tuple[int, ...]:
+    values = source.values
+    if source.axis == "record":
+        strides = (0, 0, values.stride(0), 0)
+    else:
+        member, draw, *occasion = (
+            step * (size > 1) for step, size in zip(values.stride(), values.shape, strict=True)
+        )
+        strides = (member, draw, 0, occasion[0] if occasion else 0)
+    groups = 0 if source.groups is None else source.groups.ctypes.data
+    return (values.data_ptr(), *strides, groups, direction, source.variation)
+
+
+class _Solve(torch.autograd.Function):
+    """Julia gives the Jacobian with the predictions, and the backward pass only contracts it."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        engine: JuliaEngine,
+        batch: Batch,
+        inputs: Mapping[str, Input],
+        draws: int,
+        names: list[str],
+        *tensors: torch.Tensor,
+    ) -> tuple[torch.Tensor, np.ndarray]:
+        eager = [name for name in names if inputs[name].axis != "record"]
+        solution, jacobian = engine.linearise(batch, inputs, draws, eager)
+        ctx.call = (engine, batch, inputs, draws, names)
+        # The tensors are saved so that autograd notices if they change before the backward pass.
+        ctx.save_for_backward(jacobian, *tensors)
+        return tuple(solution)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, cotangent: torch.Tensor, _: None) -> tuple[torch.Tensor | None, ...]:
+        engine, batch, inputs, draws, names = ctx.call
+        totals = _contract(batch, ctx.saved_tensors[0], cotangent)
+        gradients = []
+        for name in names:
+            source = inputs[name]
+            if source.axis == "record":
+                gradients.append(_record_gradient(engine, batch, inputs, draws, name, cotangent))
+                continue
+            own, totals = totals[..., : source.n_directions], totals[..., source.n_directions :]
+            gradients.append(
+                (own if source.axis == "occasion" else own[..., 0]).sum_to_size(source.values.shape)
+            )
+        return (None, None, None, None, None, *gradients)
+
+
+def _contract(batch: Batch, jacobian: torch.Tensor, cotangent: torch.Tensor) -> torch.Tensor:
+    """Return the vector-Jacobian product for each [member, draw, direction]."""
+    terms = (jacobian * cotangent[..., None]).numpy()
+    totals = np.zeros((len(batch), *terms.shape[1:]))
+    sampled = batch.counts > 0
+    totals[sampled] = np.add.reduceat(terms, batch.spans[sampled, 2])
+    return torch.from_numpy(totals)
+
+
+def _record_gradient(
+    engine: JuliaEngine,
+    batch: Batch,
+    inputs: Mapping[str, Input],
+    draws: int,
+    name: str,
+    cotangent: torch.Tensor,
+) -> torch.Tensor:
+    """Differentiate in a few records of every subject at a time, so that memory stays linear."""
+    first, stop, _ = batch.spans.T
+    place = ragged(np.bincount(batch.schedule.data.subject))[1]
+    gradient = torch.zeros(len(place), dtype=torch.float64)
+    for start in range(0, int((stop - first).max()), _WIDTH):
+        groups = np.where((place >= start) & (place < start + _WIDTH), place - start, -1)
+        reached = stop - first > start
+        part = batch.take(reached)
+        subset = {n: i.take(reached) for n, i in inputs.items()} | {
+            name: replace(inputs[name], groups=groups)
+        }
+        totals = _contract(
+            part, engine.linearise(part, subset, draws, [name])[1], cotangent[reached[batch.owner]]
+        )
+        records = first[reached, None] + start + np.arange(totals.shape[2])
+        inside = records < stop[reached, None]
+        gradient.index_add_(0, torch.from_numpy(records[inside]), totals.sum(1)[inside])
+    return gradient

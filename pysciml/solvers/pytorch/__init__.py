@@ -1,0 +1,1 @@
+"""The PyTorch engine, which needs no Julia and is an independent check on it."""

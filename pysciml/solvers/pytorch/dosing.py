@@ -1,0 +1,133 @@
+"""Dose rows with their own lag and bioavailability, and their steady states."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+
+from pysciml.data.schedule import TIE
+from pysciml.solvers.interface import Failure
+from pysciml.solvers.pytorch.rows import MAX_RATE_TIMES_SPAN, Rows, apply, norm
+
+# An infusion this short, relative to its start time, would lose its amount to rounding: it is a bolus.
+_SHORTEST_INFUSION = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Trains:
+    """One entry for each dose row. Dose k arrives at ``start + k * interval``, for k up to `last`."""
+
+    row: np.ndarray
+    compartment: np.ndarray  # from 0
+    last: np.ndarray
+    time: torch.Tensor  # of the row
+    start: torch.Tensor
+    interval: torch.Tensor
+    amount: torch.Tensor
+    duration: torch.Tensor  # 0 for a bolus
+    rate: torch.Tensor
+
+    def take(self, which: np.ndarray) -> "Trains":
+        return Trains(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    @property
+    def latest(self) -> torch.Tensor:
+        """At steady state, the last dose to have arrived by the row's time."""
+        lag = self.start.detach() - self.time - TIE * self.start.detach().abs()
+        return -(lag.clamp(min=0) / self.interval).ceil()
+
+    @property
+    def overlap(self) -> torch.Tensor:
+        """At steady state, how many earlier infusions still run when a dose arrives."""
+        return ((self.duration.detach() / self.interval).ceil() - 1).clamp(min=0)
+
+
+def prescribe(rows: Rows) -> Trains:
+    """Return the dose rows' trains. A dose that cannot be given fails its job."""
+    row = np.flatnonzero(rows.records["dose"])
+    records = rows.records[row]
+    compartment = records["compartment"].astype(np.int64) - 1
+    time, given, coded, interval = (
+        torch.tensor(records[f].tolist(), dtype=torch.float64) for f in ("time", "amount", "rate", "interval")
+    )
+    lag, bioavailability, duration, rate = (
+        rows.option(name, row)[np.arange(len(row)), compartment]
+        for name in ("lag", "bioavailability", "duration", "rate")
+    )
+    duration = torch.where(coded == -2, duration, 1)
+    rate = torch.where(coded == -1, rate, coded.where(coded > 0, 1))
+    faults = {
+        Failure.NOT_FINITE: ~(lag + bioavailability + duration + rate).isfinite(),
+        Failure.NEGATIVE_LAG: lag < 0,
+        Failure.NEGATIVE_BIOAVAILABILITY: bioavailability < 0,
+        Failure.BAD_INFUSION: (duration <= 0) | (rate <= 0),
+    }
+    for failure, where in faults.items():
+        rows.fail(row, where, failure)
+
+    # A constant infusion is back-to-back infusions of any length, of which the last ends at the row.
+    endless = torch.from_numpy(records["steady"] > 0) & (interval == 0)
+    last = np.where(endless, -1, records["additional"])
+    start = time + lag.masked_fill(endless, 0)
+    interval = interval.masked_fill(interval == 0, 1)
+    amount = torch.where(endless, rate, bioavailability * given)
+    duration, rate = (
+        torch.where(coded == -2, duration, amount / rate),
+        torch.where(coded == -2, amount / duration, rate),
+    )
+    too_short = duration <= _SHORTEST_INFUSION * (start.abs() + torch.from_numpy(last) * interval)
+    bolus = (coded == 0) | (too_short & ~endless)
+    trains = Trains(
+        row,
+        compartment,
+        last,
+        time,
+        start,
+        interval,
+        amount,
+        duration.masked_fill(bolus, 0),
+        rate.masked_fill(bolus, 0),
+    )
+    return trains.take(np.flatnonzero(~torch.stack(list(faults.values())).any(0).numpy()))
+
+
+def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
+    """Return what each steady-state row sets (SS 1) or adds (SS 2), as [train, state]."""
+    rates, production = rows.equations(trains.row, off)
+    on, sinks = torch.from_numpy(~off), torch.tensor(rows.system.sinks)
+    rows.fail(trains.row, sinks[trains.compartment], Failure.NO_STEADY_STATE)
+    # SS 2 adds only what the doses bring, or an endogenous level would be counted twice.
+    replaces = on & torch.from_numpy(rows.records["steady"][trains.row] == 1)[:, None]
+    baseline, production = rows.option("initial", trains.row) * replaces, production * replaces
+    target = torch.eye(len(sinks), dtype=torch.float64)[trains.compartment]
+    bolus = target * trains.amount.masked_fill(trains.duration > 0, 0)[:, None]
+    first_end = trains.duration - trains.overlap * trains.interval
+
+    def cycle(x: torch.Tensor, span: torch.Tensor) -> torch.Tensor:
+        x = x + bolus
+        crowded = torch.where(span < first_end, span, first_end)
+        for length, running in ((crowded, trains.overlap + 1), (span - crowded, trains.overlap)):
+            decay, gain = rows.flow(
+                trains.row, rates, production + target * (running * trains.rate)[:, None], length
+            )
+            x = apply(decay, x) + gain
+        return x
+
+    # Each pass doubles the number of cycles given, until more of them change nothing.
+    change = (cycle(baseline, trains.interval) - baseline).masked_fill(sinks, 0)
+    decay = rows.flow(trains.row, rates, torch.zeros_like(change), trains.interval)[0].masked_fill(
+        sinks[:, None], 0
+    )
+    reach = norm(rates).clamp(min=1e-30) * trains.interval
+    moving = torch.ones(len(change), dtype=torch.bool)
+    while moving.any():
+        later = apply(decay, change)
+        change = change + later
+        moving = moving & ~(later.abs() <= 1e-16 * change.abs()).all(1)
+        reach = 2 * reach
+        endless = moving & ((reach >= MAX_RATE_TIMES_SPAN) | ~(change.abs().amax(1) < 1e100))
+        rows.fail(trains.row, endless, Failure.NO_STEADY_STATE)
+        moving = moving & ~endless
+        decay = (decay @ decay).masked_fill(~moving[:, None, None], 0)
+    since = trains.time - (trains.start + trains.latest * trains.interval)
+    return torch.where(sinks, baseline, cycle(baseline + change, since))

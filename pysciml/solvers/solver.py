@@ -1,0 +1,151 @@
+"""The Solver: a model's predictions for a dataset, as a differentiable function of its parameters."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from pysciml.data.dataset import show
+from pysciml.data.reading import DataSource, read_dataset
+from pysciml.data.schedule import Batch
+from pysciml.errors import JuliaError, ModelError, SolveError, suggest
+from pysciml.language.linear import linear_system
+from pysciml.language.model import Model
+from pysciml.solvers.binding import bind_covariate, bind_occasions, bind_schedule
+from pysciml.solvers.interface import FAILURE_MESSAGES, Engine, Input, Solution, Variation
+from pysciml.solvers.julia import runtime
+from pysciml.solvers.julia.engine import JuliaEngine
+from pysciml.solvers.pytorch.engine import TorchEngine
+
+
+class Solver:
+    """Call it with ``{"CL": tensor[n_subjects], ...}`` to get ``tensor[n_observations]``, in file order.
+
+    Args:
+        engine: "julia", "torch", or "auto" for Julia where it is set up.
+        algorithm: "auto" or "exact".
+        rtol, atol: The error allowed. Exact propagation works to rounding error whatever they are.
+        threads: The most Julia threads to use; by default, all. Results do not depend on it.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: DataSource,
+        *,
+        engine: str = "auto",
+        algorithm: str = "auto",
+        rtol: float = 1e-6,
+        atol: float = 1e-9,
+        threads: int | None = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise ModelError(
+                f"{model!r} is not a Model. Decorate a model function with @ps.model, or call a library one."
+            )
+        if algorithm not in ("auto", "exact"):
+            raise ValueError(f"There is no algorithm {algorithm!r}. {suggest(algorithm, ('auto', 'exact'))}")
+        if not (rtol > 0 and atol >= 0):
+            raise ValueError("rtol must be positive, and atol 0 or more.")
+        if threads is not None and threads < 1:
+            raise ValueError("threads must be 1 or more, or None for all.")
+        self.model, self.data = model, read_dataset(data)
+        self.engine, self.algorithm = _choose_engine(engine), "exact"
+        self.system = linear_system(model)
+        self.schedule = bind_schedule(model, self.system, self.data)
+        self.batch = Batch.whole(self.schedule)
+        self._defaults = {
+            p.name: Input(torch.tensor([[float(p.value)]], dtype=torch.float64)) for p in model.parameters
+        }
+        self._defaults |= {
+            name: bind_covariate(model, self.data, name)
+            for name in self.system.inputs
+            if name not in self._defaults
+        }
+        self._engine: Engine = (
+            JuliaEngine(self.system, threads or os.cpu_count() or 1)
+            if self.engine == "julia"
+            else TorchEngine(self.system)
+        )
+
+    def __call__(self, values: Mapping[str, torch.Tensor | ArrayLike] | None = None) -> torch.Tensor:
+        """Predict every observation. A value is one number, one for each subject, or one for each record.
+
+        A name left out takes the model's value.
+
+        Raises:
+            SolveError: Naming the first subject and row at which the equations have no solution.
+        """
+        solution = self.solve(
+            self.batch, {name: self._as_input(name, value) for name, value in (values or {}).items()}
+        )
+        self.check(solution.failures)
+        return solution.predictions[:, 0]
+
+    def solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int = 1) -> Solution:
+        """For estimators: solve any subjects for several draws at once, and return failures rather than raise."""
+        return self._engine.solve(batch, {**self._defaults, **inputs}, draws)
+
+    def linearise(
+        self, batch: Batch, inputs: Mapping[str, Input], names: Sequence[str], draws: int = 1
+    ) -> tuple[Solution, torch.Tensor]:
+        """As `solve`, with the Jacobian [prediction, draw, direction] in the named inputs instead of autograd."""
+        return self._engine.linearise(batch, {**self._defaults, **inputs}, draws, names)
+
+    def check(self, failures: np.ndarray) -> None:
+        """Raise the first of a Solution's failures."""
+        if failures[..., 0].any():
+            failure, record = failures[failures[..., 0] != 0][0]
+            time = show(self.schedule.records["time"][record])
+            raise SolveError(f"{self.data.locate(record)}: by TIME {time}, {FAILURE_MESSAGES[failure]}")
+
+    @cached_property
+    def occasions(self) -> np.ndarray:
+        """Each record's occasion within its subject, from 0."""
+        if self.model.occasions is None:
+            return np.zeros(self.data.n_records, np.int64)
+        return bind_occasions(self.model.occasions, self.data)
+
+    def _as_input(self, name: str, value: torch.Tensor | ArrayLike) -> Input:
+        if name not in self._defaults:
+            raise ModelError(f"{self.model.name} has no parameter {name!r}. {suggest(name, self._defaults)}")
+        values = (
+            value.to("cpu", torch.float64)
+            if isinstance(value, torch.Tensor)
+            else torch.from_numpy(np.array(value, float))
+        )
+        if values.shape in ((), (1,), (self.data.n_subjects,)):
+            return Input(values.reshape(-1, 1))
+        if values.shape != (self.data.n_records,):
+            raise ValueError(
+                f"{name} has shape {tuple(values.shape)}. Give one number, one for each of the "
+                f"{self.data.n_subjects} subjects, or one for each of the {self.data.n_records} records."
+            )
+        carried = any(
+            covariate.name == name and covariate.carry_forward for covariate in self.model.covariates
+        )
+        return Input(values, "record", Variation.PREVIOUS_VALUE if carried else Variation.NEXT_VALUE)
+
+
+def _choose_engine(engine: str) -> str:
+    if engine not in ("auto", "julia", "torch"):
+        raise ValueError(f"There is no engine {engine!r}. {suggest(engine, ('auto', 'julia', 'torch'))}")
+    if engine == "torch":
+        return engine
+    if runtime.is_set_up():
+        return "julia"
+    if engine == "julia":
+        raise JuliaError("Julia is not set up. Run `pysciml setup`, or use engine='torch'.")
+    _mention_setup()
+    return "torch"
+
+
+@cache
+def _mention_setup() -> None:
+    logging.getLogger("pysciml").warning(
+        "pysciml is solving in PyTorch. Run `pysciml setup` once for the faster Julia engine."
+    )

@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from pysciml.solvers.julia import runtime
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the public reference data in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def julia():
+    if not runtime.is_set_up() and not os.environ.get("CI"):
+        pytest.skip("needs Julia: run `pysciml setup`")
+    return "julia"
+
+
+@pytest.fixture(scope="session", params=["julia", "torch"])
+def engine(request):
+    return request.getfixturevalue("julia") if request.param == "julia" else "torch"
