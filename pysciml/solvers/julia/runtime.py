@@ -99,7 +99,7 @@ def _host(julia: Installation, cache: Path) -> None:
         remedy = 'Run `pysciml setup` again, or pass engine="torch".'
         _loader.set_exception(JuliaError(f"Julia at {julia.executable} did not start: {error}\n{remedy}"))
     else:
-        library.jl_eval_string(b"while true; wait(); end")
+        _evaluate(library, "while true; wait(); end")
 
 
 def _threads() -> str:
@@ -131,6 +131,9 @@ def _start_juliacall(julia: Installation) -> ctypes.CDLL:
     warnings.filterwarnings("ignore", "torch was imported before juliacall")
     import juliacall
 
+    # At exit juliacall would shut Julia down from Python's main thread, racing with the thread that Julia
+    # waits on: about one exit in ten hung or crashed.
+    juliacall.CONFIG["lib"].jl_atexit_hook = lambda status: None
     return ctypes.CDLL(juliacall.CONFIG["libpath"])
 
 
@@ -155,8 +158,15 @@ def _bootstrap(library: ctypes.CDLL, cache: Path) -> int:
 
 def _evaluate(library: ctypes.CDLL, code: str) -> int:
     """Run Julia code that gives a pointer. Only the thread that started Julia may do so."""
-    library.jl_eval_string.restype = library.jl_unbox_voidpointer.restype = ctypes.c_void_p
-    boxed = library.jl_eval_string(code.encode())
+
+    def call(name: str, *arguments: object) -> int:
+        signature = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(arguments))
+        return signature((name, library))(*arguments)
+
+    # jl_eval_string would spend 0.1 s compiling its way into the parser; this way in is already compiled.
+    base, main = (ctypes.c_void_p.in_dll(library, f"jl_{name}_module") for name in ("base", "main"))
+    include_string = call("jl_get_global", base, call("jl_symbol", b"include_string"))
+    boxed = call("jl_call2", include_string, main, call("jl_cstr_to_string", code.encode()))
     if not boxed:
         raise JuliaError(f"Julia could not load from {installation.home() / 'cache'}. Delete that folder.")
-    return library.jl_unbox_voidpointer(ctypes.c_void_p(boxed))
+    return call("jl_unbox_voidpointer", boxed)

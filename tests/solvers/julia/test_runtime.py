@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-
 pytestmark = pytest.mark.usefixtures("julia")
 
 
@@ -46,6 +45,7 @@ def test_any_thread_may_start_load_and_call(fresh):
 def test_signals_are_still_pythons(fresh):
     fresh("""
         import signal, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         kernel = load()
         assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
         for _ in range(3):
