@@ -5,6 +5,7 @@ threads enter only through C function pointers, so none of them can hold up Juli
 event loop, and the signals that Julia blocks on its first thread still reach Python.
 """
 
+import atexit
 import ctypes
 import os
 import signal
@@ -20,9 +21,11 @@ from pysciml.solvers.julia.installation import Installation
 
 _Loader = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_char_p))
 
-# Appending the depot leaves Pkg as it was, in case the Julia session is the user's own.
+# Appending the depot leaves Pkg as it was, in case the Julia session is the user's own. Yielding lets the
+# tasks that start-up queued compile now: Julia crashes if it is compiling while the process exits.
 _BOOTSTRAP = """
 let cache = "{cache}"
+    yield()
     pushfirst!(LOAD_PATH, joinpath(cache, "packages"))
     push!(DEPOT_PATH, cache)
     try
@@ -69,6 +72,7 @@ def start(julia: Installation, cache: Path) -> None:
             default = threading.stack_size(_STACK_SIZE)
             threading.Thread(target=_host, args=(julia, cache), name="julia", daemon=True).start()
             threading.stack_size(default)
+            atexit.register(_finish_starting)
         _process = os.getpid()
 
 
@@ -85,6 +89,11 @@ def load(name: str) -> int:
     return address
 
 
+def _finish_starting() -> None:
+    if _process == os.getpid():
+        _loader.exception()
+
+
 def _host(julia: Installation, cache: Path) -> None:
     # Julia replaces Python's Ctrl-C handler, and signal.signal() cannot put it back from this thread.
     get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
@@ -99,7 +108,7 @@ def _host(julia: Installation, cache: Path) -> None:
         remedy = 'Run `pysciml setup` again, or pass engine="torch".'
         _loader.set_exception(JuliaError(f"Julia at {julia.executable} did not start: {error}\n{remedy}"))
     else:
-        _evaluate(library, "while true; wait(); end")
+        _call(library, "jl_call0", _from_base(library, "wait"))
 
 
 def _threads() -> str:
@@ -158,15 +167,20 @@ def _bootstrap(library: ctypes.CDLL, cache: Path) -> int:
 
 def _evaluate(library: ctypes.CDLL, code: str) -> int:
     """Run Julia code that gives a pointer. Only the thread that started Julia may do so."""
-
-    def call(name: str, *arguments: object) -> int:
-        signature = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(arguments))
-        return signature((name, library))(*arguments)
-
     # jl_eval_string would spend 0.1 s compiling its way into the parser; this way in is already compiled.
-    base, main = (ctypes.c_void_p.in_dll(library, f"jl_{name}_module") for name in ("base", "main"))
-    include_string = call("jl_get_global", base, call("jl_symbol", b"include_string"))
-    boxed = call("jl_call2", include_string, main, call("jl_cstr_to_string", code.encode()))
+    include_string = _from_base(library, "include_string")
+    main = ctypes.c_void_p.in_dll(library, "jl_main_module")
+    text = _call(library, "jl_cstr_to_string", code.encode())
+    boxed = _call(library, "jl_call2", include_string, main, text)
     if not boxed:
         raise JuliaError(f"Julia could not load from {installation.home() / 'cache'}. Delete that folder.")
-    return call("jl_unbox_voidpointer", boxed)
+    return _call(library, "jl_unbox_voidpointer", boxed)
+
+
+def _from_base(library: ctypes.CDLL, name: str) -> int:
+    base = ctypes.c_void_p.in_dll(library, "jl_base_module")
+    return _call(library, "jl_get_global", base, _call(library, "jl_symbol", name.encode()))
+
+
+def _call(library: ctypes.CDLL, name: str, *pointers: object) -> int:
+    return ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(pointers))((name, library))(*pointers)
