@@ -1,0 +1,1 @@
+"""The likelihood, individual posteriors, the estimators, and the Fit that they return."""

@@ -1,0 +1,111 @@
+"""`fit`: the one way in to every estimator."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pysciml.data.reading import DataSource
+from pysciml.errors import DataError, ModelError
+from pysciml.estimation.context import Report, progress_lines, reproducible
+from pysciml.estimation.marginal import Maximiser
+from pysciml.estimation.prediction import Predictor
+from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.result import Fit, tabulate_estimates
+from pysciml.language.model import Model
+from pysciml.solvers.solver import Solver
+
+# Columns that hold or betray the value to be predicted.
+MEASUREMENT_COLUMNS = ("DV", "CENS", "LIMIT")
+
+
+class Outcome(NamedTuple):
+    """What a method found. It leaves its Problem's offsets as its predictor would set them."""
+
+    theta: Tensor
+    effects: Tensor  # [subject, effect]: near each posterior
+    covariance: Tensor  # of theta; NaN if the method gives none
+    unidentified: Tensor
+    converged: bool
+    training: pd.DataFrame
+    notes: list[str]
+    predictor: Callable[[Problem], Predictor]
+
+
+class Method(Protocol):
+    @property
+    def seed(self) -> int: ...
+
+    def estimate(self, problem: Problem, report: Report) -> Outcome: ...
+
+
+def fit(
+    model: Model,
+    data: DataSource,
+    method: Method,
+    *,
+    engine: str = "auto",
+    threads: int | None = None,
+    progress: bool = True,
+) -> Fit:
+    """Estimate a model's population values from data. The same seed gives the same Fit on any number of threads.
+
+    Args:
+        method: Such as ``ps.MMPK(covariates=["WT", "AGE"])``.
+        engine, threads: As for `Solver`.
+        progress: Whether to show each stage on standard error.
+    """
+    if isinstance(method, type) or not hasattr(method, "estimate"):
+        raise TypeError(f"{method!r} is not a method. Pass one such as ps.MMPK().")
+    problem = Problem(Solver(model, data, engine=engine, threads=threads))
+    _check(problem)
+    with reproducible(method.seed), torch.enable_grad(), progress_lines(progress) as report:
+        outcome = method.estimate(problem, report)
+        report("Sampling the likelihood", "")
+        sampler = Maximiser(problem, torch.ones_like(outcome.theta))
+        ofv, shapes = sampler.marginal(
+            outcome.theta, outcome.effects, sampler.draws(4096, 40_000_000)
+        ).evaluate()
+        report("Sampling the likelihood", f"OFV {ofv:.2f}")
+        estimates = tabulate_estimates(
+            problem.population, outcome.theta, outcome.covariance, outcome.unidentified
+        )
+    notes = outcome.notes
+    if outcome.unidentified.any():
+        names = ", ".join(estimates.index[outcome.unidentified.numpy()])
+        notes = [
+            *notes,
+            f"The data do not determine {names}: do not read these as estimates. Fix or remove them.",
+        ]
+    return Fit(
+        model=problem.population.to_model(outcome.theta),
+        data=problem.data,
+        method=method,
+        estimates=estimates,
+        ofv=ofv,
+        pareto_k=pd.Series(shapes, pd.Index(problem.data.ids, name="ID"), name="pareto_k"),
+        converged=outcome.converged,
+        training=outcome.training,
+        notes=tuple(notes),
+        engine=problem.solver.engine,
+        threads=threads,
+        _predictor=outcome.predictor,
+    )
+
+
+def _check(problem: Problem) -> None:
+    model = problem.solver.model
+    if not problem.n_etas:
+        raise ModelError(f"{model.name} has no random effects. Give at least one parameter an iiv_sd.")
+    for covariate in model.covariates:
+        if covariate.name.upper() in MEASUREMENT_COLUMNS:
+            raise ModelError(
+                f"{model.name} reads {covariate.name}, so it would see what it predicts. Use another column."
+            )
+    if not problem.observations.measured.any():
+        raise DataError(
+            f"{problem.data.source} has no measurement to fit. Name its column with columns={{'DV': ...}}."
+        )
+    problem.check_evidence(Cases.whole(problem.schedule))

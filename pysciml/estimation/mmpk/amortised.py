@@ -1,0 +1,155 @@
+"""The first stage of `MMPK()`: the encoder and the population values, trained together on the ELBO."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from pysciml.estimation.context import Report
+from pysciml.estimation.mmpk.encoders import PatientEncoder, TimeLSTM, affine
+from pysciml.estimation.mmpk.epochs import run_epochs
+from pysciml.estimation.mmpk.features import Covariates, Scaler, Visits
+from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.sampling import log_mean_exp
+
+_WIDTH = 32
+_BATCH = 64
+_HELD_OUT_SHARE = 0.2
+_TRAINING_DRAWS, _HELD_OUT_DRAWS = 4, 16
+_ENCODER_RATE, _POPULATION_RATE = 0.01, 0.03
+_PATIENCE_IN_STEPS = 40
+# In log likelihood for each held-out subject. The later stages recover anything smaller.
+_LEAST_GAIN = 0.02
+
+
+class Features(NamedTuple):
+    covariates: Tensor
+    visits: Visits
+
+
+class Encoder:
+    """Reads a dataset as the training data was read, and gives each case a normal posterior."""
+
+    def __init__(self, problem: Problem, covariates: Covariates, biomarkers: Sequence[str]) -> None:
+        self._covariates, self._biomarkers = covariates, biomarkers
+        static, visits = self._read_raw(problem)
+        self._scale_static, self._scale_visits = Scaler(static), Scaler(visits.features)
+        self._usual_gap = visits.gaps[visits.gaps > 0].median().nan_to_num(1)
+        population = problem.population
+        self._centre, self._sd = (
+            population.initial[population.typical],
+            population.initial[population.iiv].exp(),
+        )
+
+        head = nn.Linear(_WIDTH, 2 * problem.n_etas)
+        # So training starts from the model's initial values.
+        nn.init.zeros_(head.weight)
+        nn.init.zeros_(head.bias)
+        self.network = PatientEncoder(
+            torch.zeros(static.shape[1]),
+            nn.Sequential(affine(static.shape[1], _WIDTH // 2), nn.Tanh()),
+            TimeLSTM(torch.zeros(1, visits.features.shape[1]), _WIDTH, as_published=False),
+            nn.Sequential(nn.Linear(_WIDTH // 2 + _WIDTH, _WIDTH), nn.SiLU(), head),
+        ).double()
+
+    def read(self, problem: Problem) -> Features:
+        static, visits = self._read_raw(problem)
+        scaled = Visits(self._scale_visits(visits.features), visits.gaps / self._usual_gap, visits.earlier)
+        return Features(self._scale_static(static), scaled)
+
+    def encode(
+        self, problem: Problem, theta: Tensor, features: Features, cases: Cases
+    ) -> tuple[Tensor, Tensor]:
+        """Return the means and SDs [member, effect]. Occasions' effects keep their prior."""
+        subjects, visits = cases.batch.subjects, features.visits
+        mean, log_variance = self.network(
+            features.covariates[subjects], visits.features, visits.gaps, *visits.known(cases)
+        )
+        # The network gives individual values, not etas, so that it stays right when the typical values move.
+        mean = (
+            self._centre + self._sd * mean - theta[:, problem.population.typical] - problem.offsets[subjects]
+        )
+        sd = self._sd * (log_variance / 2).clamp(-8, 3).exp() / 2
+        within = theta[:, problem.population.iov].exp().repeat(len(cases), problem.n_occasions)
+        return torch.cat([mean, torch.zeros_like(within)], 1), torch.cat([sd, within], 1)
+
+    def _read_raw(self, problem: Problem) -> tuple[Tensor, Visits]:
+        visits = Visits.read(problem.schedule, len(problem.solver.model.endpoints), self._biomarkers)
+        return self._covariates.baseline(problem.data), visits
+
+
+def train_encoder(
+    problem: Problem, encoder: Encoder, steps: Tensor, epochs: int, report: Report
+) -> tuple[Tensor, pd.DataFrame]:
+    """Train until held-out subjects stop gaining, and return theta and the losses for each subject."""
+    population, features = problem.population, encoder.read(problem)
+    everyone = Cases.whole(problem.schedule)
+    sampled = np.flatnonzero(features.visits.known(everyone)[1])
+    shuffled = sampled[torch.randperm(len(sampled)).numpy()]
+    n_held_out = math.ceil(_HELD_OUT_SHARE * len(sampled))
+    held_out, training = everyone.take(shuffled[:n_held_out]), shuffled[n_held_out:]
+    held_out_normals = torch.randn(n_held_out, _HELD_OUT_DRAWS, problem.n_effects, dtype=torch.float64)
+    n_batches = math.ceil(len(training) / _BATCH)
+
+    moved = torch.zeros_like(population.initial, requires_grad=True)
+    weights = list(encoder.network.parameters())
+    optimiser = torch.optim.Adam(
+        [{"params": weights}, {"params": [moved], "lr": _POPULATION_RATE}],
+        _ENCODER_RATE,
+        (0.9, 0.95),
+        fused=True,
+    )
+
+    def theta() -> Tensor:
+        return (population.initial + moved * steps * population.free)[None]
+
+    def log_weights(cases: Cases, normals: Tensor) -> Tensor:
+        """Return log p(samples, effects) - log q(effects), whose mean over draws is the ELBO."""
+        current = theta()
+        mean, sd = encoder.encode(problem, current, features, cases)
+        log_density = -(sd.log()[:, None] + (normals.square() + math.log(2 * math.pi)) / 2).sum(2)
+        return problem.log_joint(current, cases, mean[:, None] + sd[:, None] * normals) - log_density
+
+    def epoch() -> dict[str, float]:
+        losses = []
+        for members in np.array_split(training[torch.randperm(len(training)).numpy()], n_batches):
+            normals = torch.randn(len(members), _TRAINING_DRAWS // 2, problem.n_effects, dtype=torch.float64)
+            loss = _damped_mean(-log_weights(everyone.take(members), torch.cat([normals, -normals], 1)))
+            optimiser.zero_grad()
+            loss.backward()
+            if nn.utils.clip_grad_norm_([*weights, moved], 10).isfinite():
+                optimiser.step()
+            losses.append(loss.item())
+        with torch.no_grad():
+            held_out_loss = _damped_mean(-log_mean_exp(log_weights(held_out, held_out_normals)))
+        return {"loss": float(np.mean(losses)), "held_out_loss": held_out_loss.item()}
+
+    patience = max(5, _PATIENCE_IN_STEPS // n_batches)
+    curve, _ = run_epochs(
+        epoch,
+        [*weights, moved],
+        watch="held_out_loss",
+        epochs=epochs,
+        patience=patience,
+        report=report,
+        least_gain=_LEAST_GAIN,
+    )
+    return theta()[0].detach(), curve
+
+
+def _damped_mean(losses: Tensor) -> Tensor:
+    """The mean, but growing only as a logarithm for losses far above the rest, and without impossible draws.
+
+    Under proportional error one prediction near 0 would otherwise outweigh the whole batch.
+    """
+    losses = losses[losses.isfinite()]
+    if not len(losses):
+        return losses.sum() * math.nan
+    middle = losses.detach().median()
+    reach = 100 + 10 * (losses.detach() - middle).abs().median()
+    excess = (losses - middle - reach).clamp(min=0)
+    return (losses.clamp(max=middle + reach) + reach * torch.log1p(excess / reach)).mean()

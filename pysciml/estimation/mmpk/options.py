@@ -1,0 +1,110 @@
+"""The two forms of MMPK-SciML, as options to `fit`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Literal
+
+from pysciml.errors import suggest
+from pysciml.estimation.context import Report
+from pysciml.estimation.fitting import MEASUREMENT_COLUMNS, Outcome
+from pysciml.estimation.mmpk import published, refined
+from pysciml.estimation.problem import Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class MMPK:
+    """MMPK-SciML with the model's own likelihood, a learned Omega, and a covariate network in the prior.
+
+    Args:
+        covariates: The columns that the networks see, each at the subject's first recorded value. By default,
+            those in the model's equations. Missing values get a learned fill-in.
+        categorical: Those of `covariates` whose numbers are labels. A text column is categorical anyway.
+        biomarkers: Columns measured over time, which the encoder reads at each visit.
+        epochs: The most passes of the encoder over the data; held-out subjects usually stop it sooner.
+    """
+
+    covariates: Sequence[str] | None = None
+    categorical: Sequence[str] = ()
+    biomarkers: Sequence[str] = ()
+    epochs: int = 300
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_options(self)
+        for name in set(self.categorical) - set(self.covariates or ()):
+            raise ValueError(f"{name} is in categorical but not in covariates. List it in both.")
+
+    @staticmethod
+    def as_published(
+        preset: Literal["fluorouracil", "sunitinib"],
+        *,
+        covariates: Sequence[str] | None = None,
+        biomarkers: Sequence[str] | None = None,
+        epochs: int = 250,
+        seed: int = 2,
+    ) -> "PublishedMMPK":
+        """The paper's encoder, weighted loss and optimiser for one of its two drugs, with only its slips mended.
+
+        `covariates` and `biomarkers` default to the published inputs, under the virtual cohorts' column names.
+        """
+        if preset not in published.PRESETS:
+            raise ValueError(f"There is no preset {preset!r}. {suggest(preset, published.PRESETS)}")
+        settings = published.PRESETS[preset]
+        if biomarkers and settings.per_sample:
+            raise ValueError(f"The {preset} encoder reads one sample at a time, and so takes no biomarkers.")
+        return PublishedMMPK(
+            preset=preset,
+            covariates=settings.covariates if covariates is None else covariates,
+            biomarkers=settings.biomarkers if biomarkers is None else biomarkers,
+            epochs=epochs,
+            seed=seed,
+        )
+
+    def estimate(self, problem: Problem, report: Report) -> Outcome:
+        model = problem.solver.model
+        covariates = self.covariates
+        if covariates is None:
+            covariates = [c.name for c in model.covariates if c.name in problem.solver.system.inputs]
+        categorical = [*self.categorical, *(c.name for c in model.covariates if c.levels)]
+        return refined.estimate(problem, covariates, categorical, self.biomarkers, self.epochs, report)
+
+    def __str__(self) -> str:
+        return "MMPK-SciML"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedMMPK:
+    """What `MMPK.as_published` returns."""
+
+    preset: str
+    covariates: Sequence[str]
+    biomarkers: Sequence[str]
+    epochs: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        _check_options(self)
+
+    def estimate(self, problem: Problem, report: Report) -> Outcome:
+        settings = replace(
+            published.PRESETS[self.preset], covariates=self.covariates, biomarkers=self.biomarkers
+        )
+        return published.estimate(problem, settings, self.epochs, report)
+
+    def __str__(self) -> str:
+        return f"MMPK-SciML as published for {self.preset}"
+
+
+def _check_options(options: MMPK | PublishedMMPK) -> None:
+    if not isinstance(options.epochs, int) or options.epochs < 1:
+        raise ValueError(f"epochs is {options.epochs!r}. Use a whole number, 1 or more.")
+    for field in fields(options):
+        columns = getattr(options, field.name)
+        if field.name in ("covariates", "categorical", "biomarkers") and columns is not None:
+            columns = (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
+            for name in columns:
+                if not isinstance(name, str) or name.upper() in MEASUREMENT_COLUMNS:
+                    raise ValueError(
+                        f"{field.name} cannot hold {name!r}. List columns other than the measurement's own."
+                    )
+            object.__setattr__(options, field.name, columns)

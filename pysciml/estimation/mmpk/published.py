@@ -1,0 +1,183 @@
+"""`MMPK.as_published`: the paper's training, and what its encoder then predicts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pysciml.errors import ModelError
+from pysciml.estimation.context import Report
+from pysciml.estimation.fitting import Outcome
+from pysciml.estimation.mmpk.epochs import run_epochs
+from pysciml.estimation.mmpk.features import Covariates
+from pysciml.estimation.mmpk.subjects import Patients, Samples, Subjects
+from pysciml.estimation.prediction import Draws
+from pysciml.estimation.problem import Cases, Problem
+
+_LEARNING_RATE = 0.01
+_PATIENCE = 50
+_PRIOR_SD = 1.0  # the paper's lambda
+
+
+@dataclass(frozen=True)
+class Preset:
+    per_sample: bool  # whether each sample is a subject of its own
+    covariates: Sequence[str]
+    biomarkers: Sequence[str]
+    batch: int
+    kl_weight: float
+    weight_decay: float
+    floor: float  # added to the observation that divides its squared error
+
+
+PRESETS = {
+    "fluorouracil": Preset(True, ("WT", "LBM", "FM", "BSA", "AGE", "SEX", "HT"), (), 100, 1, 0, 0),
+    "sunitinib": Preset(
+        False, ("SEX", "AGE", "WT", "HT", "BSA"), ("SVEGFR2", "SVEGFR3"), 20, 10, 0.01, 0.001
+    ),
+}
+
+
+class PublishedPredictor:
+    """Predicts at the encoder's mean, or at eta = 0 without a sample. Intervals draw around that."""
+
+    def __init__(self, trained: Subjects, etas: list[int], mean: Tensor, problem: Problem) -> None:
+        self._problem, self._etas, self._subjects = problem, etas, trained.on(problem)
+        self.by_visit = isinstance(trained, Samples)
+        self.simulation_mean = _as_effects(problem, etas, mean[None])[0]
+        self._subjects.fill_covariates()
+
+    def draw(self, cases: Cases, uniforms: Tensor) -> Draws:
+        problem, theta = self._problem, self._problem.population.initial[None]
+        informed, mean, variance = self._subjects.posterior(cases)
+        centre = _as_effects(problem, self._etas, mean * informed[:, None])[:, None]
+        sd = problem.cholesky(theta).diagonal(dim1=1, dim2=2).repeat(len(cases), 1)
+        sd[:, self._etas] = torch.where(informed[:, None], variance.sqrt(), sd[:, self._etas])
+        point = problem.solve(theta, cases, centre)
+        problem.solver.check(point.failures)
+        solution = problem.solve(theta, cases, centre + sd[:, None] * torch.special.ndtri(uniforms))
+        return Draws(solution, sd.new_zeros(len(cases), uniforms.shape[1]), point.predictions[:, 0])
+
+
+def estimate(problem: Problem, preset: Preset, epochs: int, report: Report) -> Outcome:
+    population = problem.population
+    etas = [k for k, position in enumerate(population.iiv) if population.free[position]]
+    if not etas or population.between_occasions:
+        raise ModelError(
+            "The published method needs an iiv_sd that is not fixed, and has no iov_sd. Use ps.MMPK()."
+        )
+    report("Training the encoder", "preparing the model")
+    observed = torch.from_numpy(problem.data.numbers("DV")[problem.schedule.observed])
+    fitted = problem.observations.measured[:, 0] & torch.from_numpy(problem.schedule.endpoint == 0)
+    problem.refuse_samples(
+        np.flatnonzero(
+            fitted & ((observed + preset.floor <= 0) | (problem.observations.censored[:, 0] != 0))
+        ),
+        "DV is {0}, but the published loss divides by it, and needs a positive measurement. Set MDV 1, or use ps.MMPK().",
+    )
+    kind = Samples if preset.per_sample else Patients
+    subjects = kind(problem, Covariates.learn(problem.data, preset.covariates, ()), preset.biomarkers)
+    subjects.prepare(len(etas), preset.batch)
+    weights = torch.where(fitted, 1 / (observed + preset.floor), 0)
+    theta, informed, training, stopped = _train(
+        preset, subjects, etas, observed.nan_to_num(), weights, epochs, report
+    )
+
+    # The method learns no Omega. The paper pools the encoder's posteriors into independent normals.
+    with torch.no_grad():
+        subjects.fill_covariates()
+        mean, log_variance = subjects.encode(np.arange(len(subjects.cases)))
+        pooled = mean.var(0, correction=0) + log_variance.exp().mean(0)
+    theta[[population.iiv[k] for k in etas]] = pooled.log() / 2
+    theta[population.correlations] = 0
+    theta = _fit_errors(theta, subjects, _as_effects(problem, etas, mean))
+
+    notes = [
+        "As published, the loss is not a likelihood: Omega and the errors describe the encoder's output, and there are no standard errors."
+    ]
+    if not stopped:
+        notes.append(f"The loss was still falling within {_PATIENCE} epochs of the last, epoch {epochs}.")
+    unidentified = population.free & ~informed
+    unidentified[len(population.model.parameters) :] = False
+    covariance = torch.full((len(theta), len(theta)), math.nan, dtype=torch.float64)
+    start = torch.zeros(problem.data.n_subjects, problem.n_effects, dtype=torch.float64)
+    predictor = partial(PublishedPredictor, subjects, etas, mean.mean(0))
+    return Outcome(theta, start, covariance, unidentified, stopped, training, notes, predictor)
+
+
+def _train(
+    preset: Preset,
+    subjects: Subjects,
+    etas: list[int],
+    observed: Tensor,
+    weights: Tensor,
+    epochs: int,
+    report: Report,
+) -> tuple[Tensor, Tensor, pd.DataFrame, bool]:
+    """Return theta, which of its values the loss depends on, the loss curve, and whether training stopped early."""
+    problem, network = subjects.problem, list(subjects.network.parameters())
+    theta = problem.population.initial.clone().requires_grad_()
+    # Decay would move the typical values that the data say nothing of, and they would look like estimates.
+    groups = [{"params": network, "weight_decay": preset.weight_decay}, {"params": [theta]}]
+    optimiser = torch.optim.Adam(groups, _LEARNING_RATE, fused=True)
+
+    def epoch() -> dict[str, float]:
+        losses = []
+        for members, cases in subjects.batches():
+            mean, log_variance = subjects.encode(members)
+            eta = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+            subjects.fill_covariates()
+            solution = problem.solve(theta[None], cases, _as_effects(problem, etas, eta)[:, None])
+            problem.solver.check(solution.failures)
+            rows = subjects.own_predictions(cases)
+            samples = cases.batch.observations[rows]
+            misfit = weights[samples] @ (observed[samples] - solution.predictions[rows, 0]).square()
+            divergence = (
+                (log_variance.exp() + mean.square()) / _PRIOR_SD**2
+                - 1
+                + 2 * math.log(_PRIOR_SD)
+                - log_variance
+            ).sum() / 2
+            loss = (misfit + preset.kl_weight * divergence) / len(members)
+            optimiser.zero_grad()
+            loss.backward()
+            theta.grad.mul_(problem.population.free)  # type: ignore[union-attr]
+            optimiser.step()
+            losses.append(loss.item())
+        return {"loss": float(np.mean(losses))}
+
+    curve, stopped = run_epochs(
+        epoch, [*network, theta], watch="loss", epochs=epochs, patience=_PATIENCE, report=report
+    )
+    return theta.detach(), optimiser.state[theta]["exp_avg_sq"] > 1e-20, curve, stopped
+
+
+def _fit_errors(theta: Tensor, subjects: Subjects, effects: Tensor) -> Tensor:
+    """Return theta with the residual errors that are most likely at the encoder's means."""
+    problem, cases = subjects.problem, subjects.cases
+    rows = subjects.own_predictions(cases)
+    rows = rows[problem.is_evidence(cases)[rows, 0].numpy()]
+    predictions = problem.solve(theta[None], cases, effects[:, None]).predictions[rows]
+    change = torch.zeros_like(theta, requires_grad=True)
+    optimiser = torch.optim.LBFGS([change], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        residuals = problem.residuals((theta + change * problem.population.free)[None], cases).take(rows)
+        densities = residuals.log_likelihood(predictions)
+        value = -densities[densities.isfinite()].mean()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    return theta + change.detach()
+
+
+def _as_effects(problem: Problem, etas: list[int], values: Tensor) -> Tensor:
+    """Return [member, effect], with `values` for the encoder's etas and 0 for the rest."""
+    return values.new_zeros(len(values), problem.n_effects).index_copy(1, torch.tensor(etas), values)

@@ -1,0 +1,117 @@
+"""Each subject's posterior: its mode, then a normal approximation matched to importance draws.
+
+A member's result never depends on the others in its batch.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.sampling import Gaussian, spread_uniforms
+
+_STARTS = 16
+_MAX_ITERATIONS = 50
+_STEP_LENGTHS = torch.tensor([1, 0.5, 0.2, 0.05, 0.01], dtype=torch.float64)
+# In log density. The draws correct what is left, so the mode need not be sharp.
+_GAIN_TOLERANCE = 1e-3
+# No step goes further than this many prior SDs, since far from the mode curvature says little.
+_LONGEST_STEP = 3
+_MATCHING_DRAWS = 128
+
+
+@torch.no_grad()
+def find_posteriors(
+    problem: Problem, theta: Tensor, cases: Cases, start: Tensor, *, matches: int = 1
+) -> Gaussian:
+    """Refine `start` [member, effect] into each member's posterior, with `matches` rounds of importance draws."""
+    cases, results = cases.evidence, []
+    for members in problem.parts(cases, _MATCHING_DRAWS):
+        part = cases.take(members)
+        posterior = _laplace(problem, theta, part, start[members])
+        for _ in range(matches):
+            posterior = _match_moments(problem, theta, part, posterior)
+        results.append(posterior)
+    return Gaussian(*map(torch.cat, zip(*results, strict=True)))
+
+
+def gauss_newton(
+    problem: Problem, theta: Tensor, cases: Cases, effects: Tensor, *, in_theta: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Return the log likelihood's gradient and information, in the columns of `Problem.linearise`."""
+    predictions, jacobian = problem.linearise(theta, cases, effects, in_theta=in_theta)
+    ignored = ~problem.is_evidence(cases)
+    slope, information = (
+        x.masked_fill(ignored, 0) for x in problem.residuals(theta, cases).slope_and_information(predictions)
+    )
+    return cases.total(slope * jacobian), cases.total(
+        (information * jacobian)[:, :, None] * jacobian[:, None]
+    )
+
+
+def _laplace(problem: Problem, theta: Tensor, cases: Cases, start: Tensor) -> Gaussian:
+    factor = problem.cholesky(theta)[0]
+    # Draws from the prior rescue a start that is impossible, or lies on the wrong side of a lag.
+    scattered = torch.special.ndtri(spread_uniforms(_STARTS - 2, problem.n_effects)) @ factor.T
+    candidates = torch.cat(
+        [start[:, None], torch.zeros_like(start[:, None]), scattered.expand(len(cases), -1, -1)], 1
+    )
+    best, mode = _best_of(problem, theta, cases, candidates)
+    if not best.isfinite().all():
+        problem.explain_impossible(theta, cases.take(np.flatnonzero(~best.isfinite().numpy())))
+
+    # Steps are taken where the prior is standard normal, so that a tiny variance costs no accuracy.
+    whiten = torch.linalg.inv(factor)
+    curvature = torch.eye(problem.n_effects, dtype=torch.float64).repeat(len(cases), 1, 1)
+    active = np.arange(len(cases))
+    for _ in range(_MAX_ITERATIONS):
+        part = cases.take(active)
+        gradient, information = gauss_newton(problem, theta, part, mode[active])
+        curvature[active] = _with_unit_prior(factor.T @ information @ factor)
+        step = torch.linalg.solve(
+            curvature[active], (gradient @ factor - mode[active] @ whiten.T).nan_to_num(0, 0, 0)
+        )
+        step = step / (step.norm(dim=1, keepdim=True) / _LONGEST_STEP).clamp(min=1)
+        value, point = _best_of(
+            problem, theta, part, mode[active, None] + _STEP_LENGTHS[:, None] * (step @ factor.T)[:, None]
+        )
+        gain = (value - best[active]).numpy()
+        best[active[gain > 0]], mode[active[gain > 0]] = value[gain > 0], point[gain > 0]
+        active = active[gain > _GAIN_TOLERANCE]
+        if not len(active):
+            break
+    return Gaussian(mode, whiten.T @ curvature @ whiten)
+
+
+def _best_of(problem: Problem, theta: Tensor, cases: Cases, candidates: Tensor) -> tuple[Tensor, Tensor]:
+    value, index = problem.log_joint(theta, cases, candidates).max(1)
+    return value, candidates[torch.arange(len(index)), index]
+
+
+def _with_unit_prior(information: Tensor) -> Tensor:
+    """Add a standard normal prior to information whose eigenvalues may have strayed below 0, or overflowed."""
+    values, vectors = torch.linalg.eigh(information.nan_to_num(0, 0, 0))
+    return vectors * (1 + values.clamp(0, 1e10))[:, None] @ vectors.mT
+
+
+def _match_moments(problem: Problem, theta: Tensor, cases: Cases, posterior: Gaussian) -> Gaussian:
+    """Move towards the draws' weighted mean and covariance, as far as their effective number warrants."""
+    effects, density = posterior.propose(spread_uniforms(_MATCHING_DRAWS, problem.n_effects))
+    weights = (
+        (problem.log_joint(theta, cases, effects) - density)
+        .softmax(1)
+        .nan_to_num(1 / _MATCHING_DRAWS)[..., None]
+    )
+    trust = 1 / (1 + 2 * problem.n_effects * weights.square().sum(1))
+    mean = torch.lerp(posterior.mean, (weights * effects).sum(1), trust)
+    centred = effects - mean[:, None]
+    covariance = torch.lerp(
+        torch.linalg.inv(posterior.precision), (weights * centred).mT @ centred, trust[..., None]
+    )
+    return Gaussian(mean, torch.linalg.inv(covariance))
+
+
+def data_precision(factor: Tensor, posterior: Gaussian) -> Tensor:
+    """Return the share of the posterior's precision that the samples give, under a prior with this Cholesky factor."""
+    whiten, unit = torch.linalg.inv(factor), torch.eye(len(factor), dtype=torch.float64)
+    return whiten.T @ (_with_unit_prior(factor.T @ posterior.precision @ factor - unit) - unit) @ whiten

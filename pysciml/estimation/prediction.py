@@ -1,0 +1,122 @@
+"""Predicting observations from what is given of a patient, and simulating new patients."""
+
+from typing import Literal, NamedTuple, Protocol, get_args
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pysciml.data.schedule import Batch, Schedule
+from pysciml.errors import DataError, suggest
+from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.sampling import spread_uniforms, weighted_quantiles
+from pysciml.solvers.interface import Solution
+
+Given = Literal["covariates", "history", "all"]
+
+MAX_SIMULATED_VALUES = 200_000_000
+_DRAWS = 1024
+
+
+class Draws(NamedTuple):
+    solution: Solution
+    log_weights: Tensor  # [member, draw]
+    point: Tensor | None = None  # [prediction]: to report in place of the draws' median
+
+
+class Predictor(Protocol):
+    """What a method has learned beyond the population values. It is bound to one Problem."""
+
+    # Whether, given "all", each visit has random effects of its own.
+    by_visit: bool
+    # The mean of new patients' random effects.
+    simulation_mean: Tensor
+
+    def draw(self, cases: Cases, uniforms: Tensor) -> Draws:
+        """Solve the cases at draws of their random effects, given their evidence."""
+
+
+def predict(problem: Problem, predictor: Predictor, given: Given, level: float) -> pd.DataFrame:
+    if given not in get_args(Given):
+        raise ValueError(f"given cannot be {given!r}. {suggest(given, get_args(Given))}")
+    if not 0 < level < 1:
+        raise ValueError(f"level is {level}. Give the interval's probability, such as 0.9.")
+    table = _describe_samples(problem)
+    theta = problem.population.initial[None]
+    levels = torch.tensor([0.5, (1 - level) / 2, (1 + level) / 2], dtype=torch.float64)
+    uniforms = spread_uniforms(_DRAWS, 1 + problem.n_effects)
+    normals = torch.special.ndtri(uniforms[..., 0])
+    cases, first_target = _cases(problem.schedule, given, predictor.by_visit)
+    quantiles = np.empty((len(table), 3))
+    for members in problem.parts(cases, _DRAWS):
+        part = cases.take(members)
+        problem.check_evidence(part)
+        solution, log_weights, point = predictor.draw(part, uniforms[..., 1:])
+        weights = log_weights.masked_fill(solution.failed, -torch.inf).softmax(1)
+        problem.solver.check(solution.failures[weights.isnan().any(1).numpy()])
+        targets = np.flatnonzero(part.batch.position >= first_target[members][part.batch.owner])
+        simulated = (
+            problem.residuals(theta, part).take(targets).simulate(solution.predictions[targets], normals)
+        )
+        result = weighted_quantiles(simulated, weights[part.batch.owner[targets]], levels)
+        if point is not None:
+            result[:, 0] = point[targets]
+        quantiles[part.batch.observations[targets]] = result.numpy()
+    table.insert(3, "given", given)
+    return table.assign(prediction=quantiles[:, 0], lower=quantiles[:, 1], upper=quantiles[:, 2])
+
+
+def _cases(schedule: Schedule, given: Given, by_visit: bool) -> tuple[Cases, np.ndarray]:
+    """Return the cases to solve, and for each the first of its samples that it is there to predict."""
+    whole = Batch.whole(schedule)
+    if given == "covariates" or (given == "all" and not by_visit):
+        sampled = whole.take(np.flatnonzero(whole.counts))
+        return Cases(sampled, sampled.counts * (given == "all")), np.zeros(len(sampled), int)
+    # Samples of one visit, such as parent and metabolite, are not each other's history.
+    _, first, sizes = np.unique(schedule.visit, return_index=True, return_counts=True)
+    earlier = whole.position[first]
+    return Cases(
+        Batch(schedule, whole.owner[first], earlier + sizes), earlier + sizes * (given == "all")
+    ), earlier
+
+
+def simulate(problem: Problem, predictor: Predictor, replicates: int, seed: int) -> pd.DataFrame:
+    table = _describe_samples(problem).drop(columns="DV")
+    if not 1 <= replicates <= MAX_SIMULATED_VALUES / len(table):
+        raise ValueError(
+            f"replicates is {replicates}. Use 1 to {MAX_SIMULATED_VALUES // len(table):,}, which gives the limit of "
+            f"{MAX_SIMULATED_VALUES:,} values."
+        )
+    # With a stream each, the draws do not depend on how the subjects are split into parts.
+    streams = np.random.default_rng(seed).spawn(2)
+    theta = problem.population.initial[None]
+    cases = Cases.whole(problem.schedule)
+    individual, observed = np.empty((2, replicates, len(table)))
+    for members in problem.parts(cases, replicates):
+        part = cases.take(members)
+        normals = torch.from_numpy(streams[0].standard_normal((len(part), replicates, problem.n_effects)))
+        solution = problem.solve(
+            theta, part, predictor.simulation_mean + normals @ problem.cholesky(theta).mT
+        )
+        problem.solver.check(solution.failures)
+        noise = torch.from_numpy(streams[1].standard_normal(tuple(solution.predictions.shape)))
+        individual[:, part.batch.observations] = solution.predictions.T
+        observed[:, part.batch.observations] = (
+            problem.residuals(theta, part).simulate(solution.predictions, noise).T
+        )
+    rows = np.tile(np.arange(len(table)), replicates)
+    table = table.take(rows).reset_index(drop=True)
+    table.insert(0, "replicate", np.repeat(np.arange(1, replicates + 1), len(individual.T)))
+    return table.assign(observation=rows, individual=individual.ravel(), DV=observed.ravel())
+
+
+def _describe_samples(problem: Problem) -> pd.DataFrame:
+    if not problem.data.n_observations:
+        raise DataError(
+            f"{problem.data.source} has no sample rows. Add one for each time to predict, with EVID 0, MDV 0 and an empty DV."
+        )
+    table = problem.data.observations[["ID", "TIME", "DV"]]
+    names = np.array([endpoint.name for endpoint in problem.solver.model.endpoints], dtype=object)
+    table.insert(2, "endpoint", names[problem.schedule.endpoint])
+    return table

@@ -1,0 +1,191 @@
+"""A model joined to a dataset: predictions and likelihood as functions of theta and the random effects."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pysciml.data.schedule import Batch, Schedule, partition
+from pysciml.estimation.likelihood import Observations, Residuals
+from pysciml.estimation.population import LINKS, Population
+from pysciml.language.residual import Fixed
+from pysciml.solvers.interface import Input, Solution, Variation
+from pysciml.solvers.solver import Solver
+
+# Work is done in parts of about this many records times draws, to bound memory.
+_RECORDS_AT_ONCE = {"julia": 1_000_000, "torch": 100_000}
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Subjects with what is known of them: of a member's samples, only the first `known` are evidence."""
+
+    batch: Batch
+    known: np.ndarray
+
+    @classmethod
+    def whole(cls, schedule: Schedule) -> "Cases":
+        return cls(Batch.whole(schedule), schedule.observation_counts)
+
+    def __len__(self) -> int:
+        return len(self.known)
+
+    def take(self, members: np.ndarray) -> "Cases":
+        return Cases(self.batch.take(members), self.known[members])
+
+    @cached_property
+    def evidence(self) -> "Cases":
+        """The same cases, solved no further than their evidence."""
+        return Cases(Batch(self.batch.schedule, self.batch.subjects, self.known), self.known)
+
+    def total(self, values: Tensor) -> Tensor:
+        """Sum [prediction, ...] over each member's predictions."""
+        return values.new_zeros(len(self), *values.shape[1:]).index_add(
+            0, torch.from_numpy(self.batch.owner), values
+        )
+
+
+class Problem:
+    """Random effects are [member, draw, effect]: the etas, then each occasion's effects.
+
+    Attributes:
+        offsets: [subject, eta]: what a covariate network adds to each subject's typical values.
+        fills: Per-subject values that replace a covariate.
+    """
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver, self.schedule, self.data = solver, solver.schedule, solver.data
+        self.population = Population(solver.model)
+        self.observations = Observations.read(solver.model, solver.schedule)
+        self.n_etas = len(self.population.between_subjects)
+        self.n_occasions = int(solver.occasions.max()) + 1 if self.population.between_occasions else 0
+        self.n_effects = self.n_etas + self.n_occasions * len(self.population.between_occasions)
+        self.offsets = torch.zeros(self.data.n_subjects, self.n_etas, dtype=torch.float64)
+        self.fills: dict[str, Tensor] = {}
+
+    def cholesky(self, theta: Tensor) -> Tensor:
+        return self.population.cholesky(theta, self.n_occasions)
+
+    def parts(self, cases: Cases, draws: int) -> list[np.ndarray]:
+        """Split the members into runs that fit in memory."""
+        first, stop, _ = cases.batch.spans.T
+        costs = (stop - first + self.n_effects) * draws + cases.batch.counts * self.n_effects**2
+        return partition(costs, _RECORDS_AT_ONCE[self.solver.engine])
+
+    def inputs(self, theta: Tensor, subjects: np.ndarray, effects: Tensor) -> dict[str, Input]:
+        """Return the individual values of every parameter that is estimated or varies."""
+        population = self.population
+        etas = (effects[..., : self.n_etas] + self.offsets[subjects, None]).unbind(2)
+        inputs = {name: Input(values[subjects, None]) for name, values in self.fills.items()}
+        for parameter, normal in zip(population.model.parameters, theta[:, None].unbind(2), strict=False):
+            name, to_value = parameter.name, LINKS[parameter.distribution].to_value
+            if parameter.iiv_sd is not None:
+                normal = normal + etas[population.between_subjects.index(name)]
+            if parameter.iov_sd is not None:
+                values = to_value(normal[..., None] + effects[..., self._kappas(name)])
+                inputs[name] = Input(values, "occasion", Variation.NEXT_VALUE, self.solver.occasions)
+            elif parameter.iiv_sd is not None or not isinstance(parameter.value, Fixed):
+                inputs[name] = Input(to_value(normal))
+        return inputs
+
+    def solve(self, theta: Tensor, cases: Cases, effects: Tensor) -> Solution:
+        return self.solver.solve(
+            cases.batch, self.inputs(theta, cases.batch.subjects, effects), effects.shape[1]
+        )
+
+    def linearise(
+        self, theta: Tensor, cases: Cases, effects: Tensor, *, in_theta: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """At effects [member, effect], return predictions [prediction, 1] and their Jacobian.
+
+        Its columns are the effects and then, if `in_theta`, the model's parameters.
+        """
+        parameters = self.population.model.parameters
+        inputs = self.inputs(theta, cases.batch.subjects, effects[:, None])
+        wanted = [p for p in parameters if p.name in inputs and (in_theta or p.sds)]
+        solution, raw = self.solver.linearise(cases.batch, inputs, [p.name for p in wanted])
+        jacobian = raw.new_zeros(len(raw), self.n_effects + in_theta * len(parameters))
+        for parameter, columns in zip(
+            wanted, raw[:, 0].split([inputs[p.name].n_directions for p in wanted], 1), strict=True
+        ):
+            values = inputs[parameter.name].values.flatten(1).expand(len(cases), -1)[cases.batch.owner]
+            columns = columns * LINKS[parameter.distribution].slope(values)
+            if parameter.iov_sd is not None:
+                jacobian[:, self._kappas(parameter.name)] = columns
+            if parameter.iiv_sd is not None:
+                jacobian[:, self.population.between_subjects.index(parameter.name)] = columns.sum(1)
+            if in_theta:
+                jacobian[:, self.n_effects + parameters.index(parameter)] = columns.sum(1)
+        return solution.predictions, jacobian
+
+    def residuals(self, theta: Tensor, cases: Cases) -> Residuals:
+        samples = cases.batch.observations
+        cells = (cases.batch.owner, self.schedule.endpoint[samples])
+        constant, proportional = (
+            sds.expand(len(cases), -1)[cells][:, None] for sds in self.population.error_sds(theta)
+        )
+        return Residuals(self.observations.take(samples), constant, proportional)
+
+    def is_evidence(self, cases: Cases) -> Tensor:
+        """Return [prediction, 1]: whether each sample counts in the likelihood."""
+        batch = cases.batch
+        return (
+            torch.from_numpy(batch.position < cases.known[batch.owner])[:, None]
+            & self.observations.measured[batch.observations]
+        )
+
+    def log_likelihood(self, theta: Tensor, cases: Cases, solution: Solution) -> Tensor:
+        """Return log p(evidence | effects) as [member, draw]. A draw that cannot be solved is impossible."""
+        densities = self.residuals(theta, cases).log_likelihood(solution.predictions)
+        return cases.total(densities.masked_fill(~self.is_evidence(cases), 0)).masked_fill(
+            solution.failed, -math.inf
+        )
+
+    def log_prior(self, theta: Tensor, effects: Tensor) -> Tensor:
+        """Return the normalised log density of the effects, as [member, draw]."""
+        factor = self.cholesky(theta)
+        inverse = torch.linalg.solve_triangular(
+            factor, torch.eye(self.n_effects, dtype=torch.float64), upper=False
+        )
+        constant = (
+            factor.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True)
+            + self.n_effects * math.log(2 * math.pi) / 2
+        )
+        return -0.5 * (effects @ inverse.mT).square().sum(2) - constant
+
+    def log_joint(self, theta: Tensor, cases: Cases, effects: Tensor) -> Tensor:
+        return self.log_likelihood(theta, cases, self.solve(theta, cases, effects)) + self.log_prior(
+            theta, effects
+        )
+
+    def refuse_samples(self, samples: np.ndarray, message: str) -> None:
+        """Raise at the first of these observations, if there is one. `message` may show its DV as {0}."""
+        wrong = np.zeros(self.data.n_records, bool)
+        wrong[self.schedule.observed[samples]] = True
+        self.data.refuse(wrong, message, self.data.column("DV"))
+
+    def check_evidence(self, cases: Cases) -> None:
+        samples = cases.batch.observations
+        self.refuse_samples(
+            samples[(self.is_evidence(cases) & self.observations.unusable[samples])[:, 0].numpy()],
+            "DV is {0}, which a proportional or log-normal error cannot give. Put the assay's limit in DV with "
+            "CENS 1, set MDV 1, or use ps.Combined.",
+        )
+
+    def explain_impossible(self, theta: Tensor, cases: Cases) -> None:
+        """Raise the reason why these cases have no likelihood at their typical values."""
+        solution = self.solve(theta, cases, torch.zeros(len(cases), 1, self.n_effects, dtype=torch.float64))
+        self.solver.check(solution.failures)
+        densities = self.residuals(theta, cases).log_likelihood(solution.predictions)
+        self.refuse_samples(
+            cases.batch.observations[(self.is_evidence(cases) & ~densities.isfinite())[:, 0].numpy()],
+            "DV is {0} where the model predicts 0, as before the first dose or within a lag, and its error "
+            "shrinks to 0 there. Set MDV 1, use ps.Combined, or check the initial values.",
+        )
+
+    def _kappas(self, name: str) -> slice:
+        varying = self.population.between_occasions
+        return slice(self.n_etas + varying.index(name), self.n_effects, len(varying))

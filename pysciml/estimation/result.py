@@ -1,0 +1,135 @@
+"""The Fit: what every method returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pysciml.data.dataset import Dataset
+from pysciml.data.reading import DataSource
+from pysciml.estimation import prediction
+from pysciml.estimation.context import reproducible
+from pysciml.estimation.population import Population
+from pysciml.estimation.prediction import Given, Predictor
+from pysciml.estimation.problem import Problem
+from pysciml.language.model import Model
+from pysciml.solvers.solver import Solver
+
+RELIABLE_PARETO_K = 0.7
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model.
+
+    Attributes:
+        model: The model at its estimates. A covariate network's effects are not in it.
+        estimates: By name: `estimate`, `se`, `rse` (percent), `fixed` and `unit`.
+        ofv: -2 log likelihood, by importance sampling, without n log(2 pi) as in NONMEM.
+        pareto_k: By subject. Over 0.7, that subject's share of the OFV is unreliable.
+        training: A row for each epoch of the encoder.
+        notes: What to know before trusting the numbers.
+    """
+
+    model: Model
+    data: Dataset
+    method: object
+    estimates: pd.DataFrame
+    ofv: float
+    pareto_k: pd.Series
+    converged: bool
+    training: pd.DataFrame
+    notes: tuple[str, ...]
+    engine: str
+    threads: int | None
+    _predictor: Callable[[Problem], Predictor]
+
+    @property
+    def omega(self) -> pd.DataFrame:
+        """The covariance of the random effects between subjects."""
+        names = self.model.random_effects
+        sds = np.array([self.model.values[f"iiv_sd({name})"] for name in names])
+        return pd.DataFrame(self.model.correlation_matrix * np.outer(sds, sds), names, names)
+
+    def predict(
+        self, data: DataSource | None = None, given: Given = "history", *, level: float = 0.9
+    ) -> pd.DataFrame:
+        """Return a row for each observation, with the predictive median and interval of its measured value.
+
+        Args:
+            data: By default, the fitted data. Leave DV empty on a row to forecast it.
+            given: "covariates" uses no measurement of the patient, and "history" only earlier ones. "all" uses
+                every one, the predicted one included: that is reconstruction, not prediction.
+        """
+        with reproducible(), torch.no_grad():
+            problem = self._problem(data)
+            return prediction.predict(problem, self._predictor(problem), given, level)
+
+    def simulate(self, data: DataSource | None = None, *, replicates: int = 1, seed: int = 0) -> pd.DataFrame:
+        """Return new, simulated patients with the doses, sample times and covariates of `data`.
+
+        `individual` is without residual error, `DV` is with it, and `observation` is the row of `data.observations`.
+        """
+        with reproducible(), torch.no_grad():
+            problem = self._problem(data)
+            return prediction.simulate(problem, self._predictor(problem), replicates, seed)
+
+    def _problem(self, data: DataSource | None) -> Problem:
+        return Problem(
+            Solver(self.model, self.data if data is None else data, engine=self.engine, threads=self.threads)
+        )
+
+    def __repr__(self) -> str:
+        table = self.estimates
+        shown = pd.DataFrame(
+            {
+                "estimate": table["estimate"].map("{:.4g}".format),
+                "se": table["se"]
+                .map("{:.2g}".format, na_action="ignore")
+                .fillna("-")
+                .mask(table["fixed"], "fixed"),
+                "rse %": table["rse"].map("{:.1f}".format, na_action="ignore").fillna(""),
+                "unit": table["unit"],
+            }
+        )
+        notes = list(self.notes)
+        if unreliable := int((self.pareto_k > RELIABLE_PARETO_K).sum()):
+            notes.append(
+                f"The OFV is approximate: Pareto k is over {RELIABLE_PARETO_K} in {unreliable} of {len(self.pareto_k)} subjects."
+            )
+        return "\n".join(
+            [
+                f"{self.model.name} fitted by {self.method} on the {self.engine} engine",
+                f"{self.data.source}: {self.data.n_subjects} subjects, {self.data.observations['DV'].count()} measurements",
+                f"OFV {self.ofv:.2f}, {'converged' if self.converged else 'NOT converged'}",
+                shown.rename_axis(None).to_string(),
+                *(f"Note: {note}" for note in notes),
+            ]
+        )
+
+
+def tabulate_estimates(
+    population: Population, theta: Tensor, covariance: Tensor, unidentified: Tensor
+) -> pd.DataFrame:
+    """Return `Fit.estimates`, with standard errors by the delta method."""
+    jacobian = torch.autograd.functional.jacobian(population.values, theta)
+    se = (
+        (jacobian @ covariance @ jacobian.T)
+        .diagonal()
+        .sqrt()
+        .masked_fill(unidentified | ~population.free, torch.nan)
+    )
+    model = population.to_model(theta)
+    units = {parameter.name: parameter.unit for parameter in model.parameters}
+    units |= {f"additive_sd({endpoint.name})": endpoint.unit for endpoint in model.endpoints}
+    table = pd.DataFrame(
+        {"estimate": map(float, model.values.values()), "se": se}, pd.Index(population.names, name="name")
+    )
+    return table.assign(
+        rse=100 * table["se"] / table["estimate"].abs(),
+        fixed=(~population.free).numpy(),
+        unit=[units.get(name, "") for name in population.names],
+    )

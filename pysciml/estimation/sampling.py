@@ -1,0 +1,79 @@
+"""Importance sampling: evenly spread draws, and what their weights say."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# Logistic draws at this scale cost a normal target 2% of its sample size in each dimension, and their
+# heavier tails keep the weights bounded under a normal prior.
+_LOGISTIC_SCALE = 0.6
+
+
+class Gaussian(NamedTuple):
+    """A normal distribution of each member's random effects."""
+
+    mean: Tensor  # [member, effect]
+    precision: Tensor  # [member, effect, effect]
+
+    def take(self, members: object) -> "Gaussian":
+        return Gaussian(self.mean[members], self.precision[members])  # type: ignore[index]
+
+    def propose(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+        """Return draws [member, draw, effect] of this shape with heavier tails, and their log density."""
+        factor = torch.linalg.cholesky(self.precision)
+        steps = (_LOGISTIC_SCALE * uniforms.logit()).expand(len(factor), -1, -1)
+        effects = self.mean[:, None] + torch.linalg.solve_triangular(factor, steps, upper=False, left=False)
+        density = (uniforms * (1 - uniforms) / _LOGISTIC_SCALE).log().sum(2)
+        return effects, density + factor.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True)
+
+
+def spread_uniforms(draws: int, dimensions: int, shifts: Tensor | None = None) -> Tensor:
+    """Return Sobol points with their mirror images, [member, draw, dimension].
+
+    Without `shifts` [member, dimension] all members share one set, so that a result does not depend on
+    who else is in the batch. With them, the members' sampling errors are independent and average out.
+    """
+    points = torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=0).draw(
+        draws // 2, dtype=torch.float64
+    )[None]
+    if shifts is not None:
+        points = (points + shifts[:, None]) % 1
+    points = points.clamp(1e-9, 1 - 1e-9)
+    return torch.cat([points, 1 - points], 1)
+
+
+def log_mean_exp(log_weights: Tensor) -> Tensor:
+    return log_weights.logsumexp(1) - math.log(log_weights.shape[1])
+
+
+def weighted_quantiles(values: Tensor, weights: Tensor, levels: Tensor) -> Tensor:
+    """Return [row, level] from values and normalised weights [row, draw], interpolating between draws."""
+    values, order = values.sort(1)
+    weights = weights.gather(1, order)
+    centres = weights.cumsum(1) - weights / 2
+    above = torch.searchsorted(centres, levels.expand(len(values), -1).contiguous()).clamp(
+        1, values.shape[1] - 1
+    )
+    low, high = centres.gather(1, above - 1), centres.gather(1, above)
+    share = ((levels - low) / (high - low).clamp(min=1e-300)).clamp(0, 1)
+    return torch.lerp(values.gather(1, above - 1), values.gather(1, above), share)
+
+
+def pareto_k(log_weights: Tensor) -> Tensor:
+    """Return the shape of each member's weight tail. Over 0.7, its likelihood is unreliable.
+
+    This is the generalised Pareto fit of Zhang and Stephens (2009), as in Pareto-smoothed importance sampling.
+    """
+    draws = log_weights.shape[1]
+    n = int(min(draws / 5, 3 * math.sqrt(draws)))
+    largest = log_weights.softmax(1).topk(n + 1).values.flip(1)
+    excess = (largest[:, 1:] - largest[:, :1]).clamp(min=1e-100)
+    m = 30 + int(math.sqrt(n))
+    grid = 1 - (m / (torch.arange(m, dtype=torch.float64) + 0.5)).sqrt()
+    rates = 1 / excess[:, -1:] + grid / (3 * excess[:, int(n / 4 + 0.5) - 1, None])
+    shapes = torch.log1p(-rates[..., None] * excess[:, None]).mean(2)
+    profile = (n * ((-rates / shapes).log() - shapes - 1)).nan_to_num(-math.inf)
+    rate = (rates * profile.softmax(1)).sum(1, keepdim=True)
+    return torch.log1p(-rate * excess).mean(1)
