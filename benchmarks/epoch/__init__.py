@@ -1,0 +1,1 @@
+"""One training epoch of MMPK-SciML with the published settings."""
