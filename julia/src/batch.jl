@@ -41,9 +41,10 @@ function walk!(driver::Driver{N,T}, batch::Batch, span::Span, subject, draw, ski
         end
         restarts && (x = reset!(driver, record.time))
         record.dose && (x = dose!(driver, x, record))
+        all_finite(x) || fail!(stepper, NOT_FINITE)
         if record.endpoint > 0
             prediction = observe(stepper.model, driver.constants, x, record.time, record.endpoint)
-            stepper.failure == SOLVED && !isfinite(prediction) && (stepper.failure = NOT_FINITE)
+            isfinite(prediction) || fail!(stepper, NOT_FINITE)
             write_output(batch, output, draw, skipped, prediction)
             output += 1
         end
@@ -64,6 +65,7 @@ end
             failed = -1
             for skipped in 0:max(width(T), 1):max(batch.directions - 1, 0)
                 failed = walk!(driver, batch, span, subject, draw, skipped, varies)
+                failed < 0 || break
             end
             unsafe_store!(batch.failures, Int64(driver.stepper.failure), 2job + 1)
             unsafe_store!(batch.failures, failed, 2job + 2)

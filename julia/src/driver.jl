@@ -67,7 +67,7 @@ end
         start = value(train.start)
         stop = train.oldest < train.next ? start + train.oldest * train.interval + value(train.duration) : Inf
         due = min(stop, train.next <= train.last ? start + train.next * train.interval : Inf)
-        if due < earliest && due <= time + TIE * (abs(time) + abs(start))
+        if due < earliest && due <= time + TIE * abs(time) + train.slack
             first, ends, earliest = i, due == stop, due
         end
     end
@@ -141,14 +141,15 @@ end
 
 @noinline function steady_dose!(driver::Driver{N,T}, x, train, record) where {N,T}
     stepper = driver.stepper
-    sinks(stepper.model)[train.compartment] && (stepper.failure = NO_STEADY_STATE)
+    sinks(stepper.model)[train.compartment] && fail!(stepper, NO_STEADY_STATE)
     switch!(driver, train.compartment, false)
-    steady = steady_state!(stepper, train, driver.off, baseline(driver), record.time)
-    if record.steady == 2
+    if record.steady == 1
+        steady = steady_state!(stepper, train, driver.off, baseline(driver), record.time)
+    else
         # Add only what the doses bring, or an endogenous level would be counted twice.
-        infuse!(stepper, zeros_like(x), driver.off)
-        undosed = fixed_point(stepper, x -> advance(stepper, x, T(train.interval)), baseline(driver), train.interval)
-        steady = add(x, subtract(steady, undosed))
+        endogenous, stepper.production = stepper.production, zeros_like(x)
+        steady = add(x, steady_state!(stepper, train, driver.off, zeros_like(x), record.time))
+        stepper.production = endogenous
     end
     (is_endless(record) || is_finished(train)) && retire!(driver, driver.pending)
     update_infusions!(driver)

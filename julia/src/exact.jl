@@ -28,6 +28,12 @@ function Exact{T}(model::LinearModel{N}) where {N,T}
     return Exact(model, zeros(T, N * N), table(), table(), 0, 0, 1.0, none, none, false, SOLVED)
 end
 
+"Note why the solve cannot go on, unless there is an earlier reason."
+@inline function fail!(stepper, failure::Failure)
+    stepper.failure == SOLVED && (stepper.failure = failure)
+    return nothing
+end
+
 "Take up the equations for the constants `q`. Compartments that are `off` do not change."
 function configure!(stepper::Exact{N,T}, q, off) where {N,T}
     rate_matrix!(stepper.rates, stepper.model, q)
@@ -40,11 +46,11 @@ function configure!(stepper::Exact{N,T}, q, off) where {N,T}
         end
         norm = max(norm, total)
     end
-    isfinite(norm) || (stepper.failure = NOT_FINITE)
+    stepper.production = choose(off, zeros_like(stepper.production), production(stepper.model, q))
+    (isfinite(norm) && all_finite(stepper.production)) || fail!(stepper, NOT_FINITE)
     # A power of two, so that whole hours leave no remainder.
     stepper.step = 1 / (32 * power_of_two_below(clamp(norm, 1e-30, 1e300)))
     stepper.n_exponentials = stepper.n_integrals = 0
-    stepper.production = production(stepper.model, q)
     return nothing
 end
 
@@ -53,7 +59,7 @@ end
 "Set the infusion rates, after `configure!` and whenever they change."
 function infuse!(stepper::Exact, infusions, off)
     stepper.inflow = choose(off, zeros_like(infusions), add(stepper.production, infusions))
-    stepper.flowing = !iszero(sum(map(magnitude, stepper.inflow)))
+    stepper.flowing = !iszero(total_magnitude(stepper.inflow))
     return nothing
 end
 
@@ -96,7 +102,7 @@ end
     span = span - min(value(span), 0.0)
     steps = value(span) / stepper.step
     if !(steps < 2.0^LEVELS)
-        stepper.failure == SOLVED && (stepper.failure = TOO_FAST)
+        fail!(stepper, TOO_FAST)
         return x
     end
     bits = unsafe_trunc(Int, steps)
@@ -133,16 +139,27 @@ The limit of running `cycle` for ever from `x`, found by doubling the number of 
 solve, this sees growth without bound, and needs no special case for a state that never changes.
 """
 function fixed_point(stepper::Exact{N,T}, cycle::F, x, interval) where {N,T,F}
-    settling(change) = choose(sinks(stepper.model), zeros_like(change), change)
-    change = settling(subtract(cycle(x), x))
+    settling(amounts) = choose(sinks(stepper.model), zeros_like(amounts), amounts)
+    decayed(amounts, time) = settling(advance(stepper, amounts, T(time), false))
+    # The limit is summed from `gain`, since `x + change` could cancel to just under zero.
+    gain = settling(cycle(zeros_like(x)))
+    from_empty = iszero(total_magnitude(x))
+    change = from_empty ? gain : settling(subtract(cycle(x), x))
     span = interval
     while span / stepper.step < 2.0^LEVELS
-        later = settling(advance(stepper, change, T(span), false))
+        later = decayed(change, span)
         change = add(change, later)
-        all(map(isfinite, change)) || break
-        all(map((a, b) -> magnitude(a) <= eps() * magnitude(b), later, change)) && return add(x, change)
+        gain = from_empty ? change : add(gain, decayed(gain, span))
+        isfinite(total_magnitude(change)) || break
+        if is_negligible(later, change)
+            return from_empty ? gain : add(decayed(decayed(x, span), span), gain)
+        end
         span *= 2
     end
-    stepper.failure == SOLVED && (stepper.failure = NO_STEADY_STATE)
+    fail!(stepper, NO_STEADY_STATE)
     return x
+end
+
+@inline function is_negligible(part::State{N}, whole::State{N}) where {N}
+    return (&)(ntuple(i -> magnitude(part[i]) <= eps() * magnitude(whole[i]), Val(N))...)
 end

@@ -1,10 +1,12 @@
-# The memory that Python shares with Julia. pysciml/solvers/julia/engine.py lays out the same fields.
+# The memory that Python shares with Julia. pysciml/data/schedule.py and
+# pysciml/solvers/julia/engine.py lay out the same fields.
 
 "One data row. Compartments and endpoints count from 1, and 0 means none."
 struct Record
     time::Float64
     amount::Float64
-    rate::Float64       # 0 for a bolus, -1 for a modelled rate, -2 for a modelled duration
+    rate::Float64       # 0 for a bolus, -1 for a modelled rate, -2 for a duration
+    duration::Float64   # for a rate of -2: the duration, or 0 for the model's
     interval::Float64
     additional::Int32
     compartment::Int32
@@ -50,7 +52,7 @@ struct Batch
     threads::Int
 end
 
-"Why a solve stopped. pysciml/solvers/failures.py has the messages, in this order."
+"Why a solve stopped. pysciml/solvers/interface.py has the messages, in this order."
 @enum Failure::Int64 begin
     SOLVED
     NOT_FINITE
@@ -59,6 +61,7 @@ end
     BAD_INFUSION
     NO_STEADY_STATE
     TOO_FAST
+    TOO_MANY_CYCLES
 end
 
 "The value of an input at a record, seeded in the directions that follow the first `skipped`."

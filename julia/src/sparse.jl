@@ -9,6 +9,8 @@ const State{N,T} = NTuple{N,T}
 @inline add_scaled(x::State{N}, a, y::State{N}) where {N} = ntuple(i -> muladd(a, y[i], x[i]), Val(N))
 @inline add_at(x::State{N}, at, amount) where {N} = ntuple(i -> i == at ? x[i] + amount : x[i], Val(N))
 @inline choose(mask, x::State{N}, y::State{N}) where {N} = ntuple(i -> mask[i] ? x[i] : y[i], Val(N))
+@inline total_magnitude(x::State{N}) where {N} = +(ntuple(i -> magnitude(x[i]), Val(N))...)
+@inline all_finite(x::State{N}) where {N} = isfinite(+(ntuple(i -> value(x[i]), Val(N))...))
 
 @inline function column(matrices, offset, j, ::Val{N}) where {N}
     return ntuple(i -> @inbounds(matrices[offset + (j - 1) * N + i]), Val(N))

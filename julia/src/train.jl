@@ -5,6 +5,7 @@
 mutable struct Train{T}
     compartment::Int
     start::T
+    slack::Float64  # how far rounding may have moved `start`
     interval::Float64
     amount::T
     duration::T  # zero for a bolus
@@ -14,12 +15,14 @@ mutable struct Train{T}
     last::Int
 end
 
-Train{T}() where {T} = Train{T}(0, zero(T), 0.0, zero(T), zero(T), zero(T), 0, 0, 0)
+Train{T}() where {T} = Train{T}(0, zero(T), 0.0, 0.0, zero(T), zero(T), zero(T), 0, 0, 0)
 
 # Times this close, relative to their size, are one time: 0.1 + 0.2 must meet a sample at 0.3.
 const TIE = 1e-14
 # An infusion this short, relative to its start time, would lose its amount to rounding: it is a bolus.
-const SHORTEST_INFUSION = 1e-9
+const SHORTEST_INFUSION = 1e-11
+# The most earlier doses that a steady state may leave in their lag or still infusing.
+const MAX_CYCLES_PENDING = 1000
 
 @inline is_bolus(train::Train) = iszero(value(train.duration))
 @inline arrival(train::Train, dose) = train.start + dose * train.interval
@@ -34,6 +37,7 @@ end
 function prescribe!(train::Train{T}, record::Record, lag, bioavailability, duration, rate) where {T}
     record.rate == -1 || (rate = T(record.rate))
     record.rate == -2 || (duration = one(T))
+    record.duration > 0 && (duration = T(record.duration))
     isfinite(lag + bioavailability + duration + rate) || return NOT_FINITE
     lag < 0.0 && return NEGATIVE_LAG
     bioavailability < 0.0 && return NEGATIVE_BIOAVAILABILITY
@@ -41,6 +45,7 @@ function prescribe!(train::Train{T}, record::Record, lag, bioavailability, durat
 
     train.compartment = record.compartment
     train.start = lag + record.time
+    train.slack = TIE * (abs(record.time) + value(lag))
     train.interval = record.interval
     train.amount = bioavailability * record.amount
     train.oldest = train.next = 0
@@ -57,7 +62,8 @@ function prescribe!(train::Train{T}, record::Record, lag, bioavailability, durat
     end
     too_short = value(duration) <= SHORTEST_INFUSION * (abs(value(train.start)) + train.last * train.interval)
     train.duration, train.rate = too_short && !is_endless(record) ? (zero(T), zero(T)) : (duration, rate)
-    return SOLVED
+    pending = value(train.start) - record.time + value(train.duration)
+    return record.steady > 0 && pending > MAX_CYCLES_PENDING * train.interval ? TOO_MANY_CYCLES : SOLVED
 end
 
 "A constant infusion at steady state: AMT 0 and II 0."
@@ -85,7 +91,7 @@ The amounts at `time` after endless dosing by `train` from `baseline`. The train
 earlier doses that are then still infusing, or still held back by the lag.
 """
 function steady_state!(stepper, train::Train{T}, off, baseline, time) where {T}
-    lag = value(train.start) - time - TIE * abs(value(train.start))
+    lag = value(train.start) - time - train.slack
     latest = -unsafe_trunc(Int, ceil(max(lag, 0.0) / train.interval))
     since = T(time) - arrival(train, latest)
     trough = fixed_point(stepper, x -> cycle(stepper, train, off, x, T(train.interval)), baseline, train.interval)

@@ -1,26 +1,18 @@
 """Validated records, and the columns that a model or a network reads from them."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 
+from pysciml.data.columns import ROLES, match_columns
 from pysciml.errors import DataError, suggest
 
-ROLES = (
-    *("ID", "TIME", "DV", "AMT", "RATE", "TINF", "EVID", "MDV", "CMT", "DVID", "II", "ADDL", "SS"),
-    *("CENS", "LIMIT", "BLQ"),
-)
 _MISSING_VALUE_CODES = (-99, -999, -9999)
-
-
-def match_columns(name: str, columns: Iterable[str]) -> list[str]:
-    """Return the column with exactly this name, or else those that differ from it only in case."""
-    columns = list(columns)
-    return [name] if name in columns else [column for column in columns if column.upper() == name.upper()]
 
 
 def show(cell: object) -> str:
@@ -35,7 +27,8 @@ class Dataset:
     _records: pd.DataFrame
     source: str
     rows: np.ndarray  # each record's line in the file, or its label in the frame
-    comments: tuple[int, ...] = ()
+    comments: tuple[Hashable, ...] = ()  # the rows that were commented out
+    renamed: Mapping[str, str] = field(default_factory=dict)  # the user's column for a role, where it differs
 
     @property
     def records(self) -> pd.DataFrame:
@@ -97,9 +90,7 @@ class Dataset:
         if wanted.empty:
             raise DataError("Select at least one subject.")
         keep = self._records["ID"].isin(wanted).to_numpy()
-        return Dataset(
-            self._records[keep].reset_index(drop=True), self.source, self.rows[keep], self.comments
-        )
+        return replace(self, _records=self._records[keep].reset_index(drop=True), rows=self.rows[keep])
 
     def has(self, name: str) -> bool:
         return name in self._records if name in ROLES else bool(match_columns(name, self._records.columns))
@@ -107,7 +98,9 @@ class Dataset:
     def column(self, name: str) -> pd.Series:
         """Return a column, found in any letter case."""
         matches = match_columns(name, self._records.columns)
-        if len(matches) != 1:
+        if len(matches) > 1:
+            raise DataError(f"{self.source}: {' and '.join(matches)} could both be {name}. Match one's case.")
+        if not matches:
             raise DataError(f"{self.source} has no column {name!r}. {suggest(name, self._records.columns)}")
         return self._records[matches[0]]
 
@@ -116,7 +109,9 @@ class Dataset:
         if name in ROLES and not self.has(name):
             return np.full(self.n_records, default, dtype=float)
         cells = self.column(name)
-        values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float)
+        # What the reader left as text is no number: among decimal commas, 1.250 may mean 1250.
+        is_text = cells.dtype.kind == "O" and np.array([isinstance(cell, str) for cell in cells.tolist()])
+        values = np.where(is_text, np.nan, pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float))
         self.refuse(
             cells.notna().to_numpy() & ~np.isfinite(values),
             "{0} is '{1}', which is not a plain finite number. {2}, or '.' if it is missing.",
@@ -137,13 +132,16 @@ class Dataset:
     def codes(self, name: str, levels: Sequence[str | float]) -> np.ndarray:
         """Return each cell's position in `levels`, or NaN where it is missing."""
         cells = self.column(name)
-        values = pd.Index(levels, dtype=object).get_indexer(pd.Index(cells, dtype=object))
+        # A cell that reads 1 is a number, though the model may give its level as "1".
+        position = {key: float(i) for i, level in enumerate(levels) for key in (level, show(level))}
+        found = {cell: position.get(cell, position.get(show(cell))) for cell in cells.dropna().unique()}
+        values = cells.map(found).to_numpy(dtype=float, na_value=np.nan)
         self.refuse(
-            cells.notna().to_numpy() & (values < 0),
+            cells.notna().to_numpy() & np.isnan(values),
             "{0} is '{1}', which is not one of its levels. Use one of: {2}.",
             *(name, cells, ", ".join(map(show, levels))),
         )
-        return np.where(values < 0, np.nan, values)
+        return values
 
     def fill(self, values: np.ndarray, *, forward: bool) -> np.ndarray:
         """Fill gaps from the previous (`forward`) or next value, in the period or else the subject."""
@@ -162,14 +160,16 @@ class Dataset:
         )
 
     def refuse(self, wrong: np.ndarray, message: str, *details: object) -> None:
-        """Raise at the first `wrong` record. `message` is formatted with `details`, taken at that record."""
+        """Raise at the first `wrong` record, with `message` formatted with the `details` there."""
         if wrong.any():
             self._fail(int(wrong.argmax()), int(wrong.sum()), message, details)
 
     def _fail(self, record: int, count: int, message: str, details: Sequence[object]) -> NoReturn:
         cells = [np.asarray(d)[record] if isinstance(d, np.ndarray | pd.Series) else d for d in details]
-        others = f" ({count} rows are like this.)" if count > 1 else ""
-        raise DataError(f"{self.locate(record)}: {message.format(*map(show, cells))}{others}")
+        text = message.format(*map(show, cells))
+        notes = [f"{r} is your column {c}." for r, c in self.renamed.items() if re.search(rf"\b{r}\b", text)]
+        notes += [f"{count} rows are like this."] if count > 1 else []
+        raise DataError(f"{self.locate(record)}: {text}" + (f" ({' '.join(notes)})" if notes else ""))
 
     def __repr__(self) -> str:
         unmeasured = int((self.is_observation & np.isnan(self.numbers("DV"))).sum())
@@ -180,8 +180,9 @@ class Dataset:
             f"  other columns: {', '.join(c for c in self._records.columns if c not in ROLES) or 'none'}",
         ]
         notes = {
+            "columns taken": ", ".join(f"{column} as {role}" for role, column in self.renamed.items()),
             "observations without a DV, predicted but not fitted": unmeasured,
             "sample rows with MDV 1, neither predicted nor fitted": excluded,
             "rows commented out": len(self.comments),
         }
-        return "\n".join(lines + [f"  {note}: {count}" for note, count in notes.items() if count])
+        return "\n".join(lines + [f"  {note}: {detail}" for note, detail in notes.items() if detail])

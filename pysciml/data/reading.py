@@ -1,28 +1,24 @@
-"""From a file or a frame to a Dataset: which column is which, and which cells are numbers."""
+"""From a file or a frame to a Dataset: which rows are records, and which cells are numbers."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from pysciml.data.dataset import ROLES, Dataset, match_columns
-from pysciml.data.table import read_table
+from pysciml.data.columns import ROLES, check_choices, find_roles
+from pysciml.data.dataset import Dataset
+from pysciml.data.table import Table, read_table
 from pysciml.data.validation import complete_records
-from pysciml.errors import DataError, suggest
+from pysciml.errors import DataError
 
 DataSource = Dataset | pd.DataFrame | str | PathLike[str]
 
-# Used only where no column has the role's own name.
-_ALIASES = {
-    "DV": ("OBS", "Y", "CONC"),
-    "AMT": ("AMOUNT",),
-    "DVID": ("YTYPE", "OBSID"),
-    "TINF": ("DUR",),
-    "BLQ": ("BQL",),
-}
 _MISSING = ("", ".", "NA", "N/A", "#N/A", "NAN", "NULL")
+# A code above this, such as 99 or -1, could be a real ID, time, amount or rate.
+_HIGHEST_CODE_IN_EVENTS = -99
 
 
 def read_dataset(
@@ -33,7 +29,8 @@ def read_dataset(
     Args:
         source: A delimited text file or a frame. A Dataset is returned as it is.
         columns: The column that plays each role, where its name differs: ``{"DV": "CONC"}``.
-        missing: Codes that mean "missing", such as -99, beside ".", NA and empty cells.
+        missing: Codes that mean "missing", such as -99, beside ".", NA and empty cells. A number above -99
+            counts only in DV, LIMIT and covariates.
 
     Raises:
         DataError: Naming the row, subject, column and remedy.
@@ -42,86 +39,64 @@ def read_dataset(
         if columns or missing:
             raise DataError("This Dataset has been read already. Pass its .records to read them another way.")
         return source
-    chosen = {role.upper(): column for role, column in (columns or {}).items()}
-    for role in chosen.keys() - set(ROLES):
-        raise DataError(
-            f"columns maps a role to your column, as in {{'DV': 'CONC'}}; {role!r} is no role. {suggest(role, ROLES)}"
-        )
-    comments: list[int] = []
-    if isinstance(source, pd.DataFrame):
-        name, table, decimal_comma = "data frame", source.rename(columns=lambda c: str(c).strip()), False
-    else:
-        needed = {chosen.get(role, role).upper() for role in ("ID", "TIME")}
-        name = Path(source).name
-        table, comments, decimal_comma = read_table(
-            Path(source), lambda cells: needed <= set(map(str.upper, cells))
-        )
-    table = _name_roles(name, table.loc[:, table.columns != ""], chosen)
-    if table.empty:
+    chosen = check_choices(columns or {})
+    name, table = _open(source, {chosen.get(role, role).upper() for role in ("ID", "TIME")})
+    cells = table.cells.loc[:, table.cells.columns != ""]
+    for column in cells.columns[cells.columns.duplicated()]:
+        raise DataError(f"{name} has two columns named {column}. Rename or remove one.")
+    roles = find_roles(name, list(cells.columns), chosen)
+    if cells.empty:
         raise DataError(f"{name} has no records below its header.")
-    records = pd.DataFrame({column: _parse(table[column], missing, decimal_comma) for column in table})
-    if (
-        records["ID"].nunique()
-        < table["ID"][records["ID"].notna().to_numpy()].astype(str).str.strip().nunique()
-    ):
-        raise DataError(
-            f"{name}: some IDs differ as text but are one number, as 1.1 and 1.10 are. Give each subject one ID of its own."
-        )
-    raw = Dataset(records, name, table.index.to_numpy(), tuple(comments))
-    return Dataset(complete_records(raw), name, raw.rows, raw.comments)
 
-
-def _name_roles(source: str, table: pd.DataFrame, chosen: dict[str, str]) -> pd.DataFrame:
-    """Return `table` with each role's column under NONMEM's name."""
-    names = list(table.columns)
-    for name in table.columns[table.columns.duplicated()]:
-        raise DataError(f"{source} has two columns named {name}. Rename or remove one.")
-    free = [name for name in names if name.upper() not in {column.upper() for column in chosen.values()}]
-    found = {}
-    for role in ROLES:
-        if role in chosen:
-            matches = match_columns(chosen[role], names)
-            if not matches:
-                raise DataError(
-                    f"{source} has no column {chosen[role]!r} for {role}. {suggest(chosen[role], names)}"
-                )
-        else:
-            aliases = [name for alias in _ALIASES.get(role, ()) for name in match_columns(alias, free)]
-            matches = match_columns(role, free) or aliases
-        if len(matches) > 1:
-            raise DataError(
-                f"{source}: {' and '.join(matches)} could both be {role}. Choose with columns={{{role!r}: {matches[0]!r}}}."
-            )
-        if matches:
-            found[role] = matches[0]
-        elif role in ("ID", "TIME"):
-            raise DataError(
-                f"{source} has no {role} column among {', '.join(names[:30])}. Name it with columns={{{role!r}: ...}}."
-            )
-    for name in names:
-        if name.upper() in ("DATE", "DAT1", "DAT2", "DAT3"):
-            raise DataError(
-                f"{source}: dates ({name}) are not read. Give elapsed time in TIME, and remove {name}."
-            )
-    others = {
-        f"{name} (unused)" if name in found else name: name for name in names if name not in found.values()
-    }
-    return pd.DataFrame({new: table[old].array for new, old in (found | others).items()}, index=table.index)
-
-
-def _parse(cells: pd.Series, missing: Collection[float | str], decimal_comma: bool) -> np.ndarray:
-    """Return numbers if every cell is one. Otherwise return objects: numbers, text and NaN."""
-    if cells.dtype.kind in "iub" and not cells.hasnans and not cells.isin(missing).any():
-        return cells.to_numpy(dtype=np.int64, copy=True)
-    if cells.dtype.kind in "iubf":
-        values = cells.to_numpy(dtype=float, na_value=np.nan)
-        return np.where(cells.isin(missing), np.nan, values)
-    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    text = pd.Series([str(cell).strip() for cell in distinct], dtype=object)
-    numbers = pd.to_numeric(
-        text.str.translate(str.maketrans(",.", ".,")) if decimal_comma else text, errors="coerce"
+    others = {f"{c} (unused)" if c in ROLES else c: c for c in cells.columns if c not in roles.values()}
+    codes: list[float | str] = [missing] if isinstance(missing, str | int | float) else list(missing)
+    records = pd.DataFrame(
+        {new: _parse(cells[old], new, codes, table.decimal_comma) for new, old in (roles | others).items()}
     )
-    absent = pd.isna(distinct) | text.str.upper().isin(_MISSING) | text.isin(missing) | numbers.isin(missing)
+    renamed = {role: column for role, column in roles.items() if column.upper() != role}
+    raw = Dataset(records, name, cells.index.to_numpy(), table.comments, renamed)
+    _check_ids(raw, cells[roles["ID"]])
+    return replace(raw, _records=complete_records(raw))
+
+
+def _open(source: DataSource, needed: set[str]) -> tuple[str, Table]:
+    if isinstance(source, pd.DataFrame):
+        return "data frame", Table.from_frame(source)
+    if not isinstance(source, str | PathLike):
+        raise DataError(f"Data must be a file's path or a pandas DataFrame, not {type(source).__name__}.")
+    return Path(source).name, read_table(Path(source), lambda cells: needed <= set(map(str.upper, cells)))
+
+
+def _check_ids(raw: Dataset, cells: pd.Series) -> None:
+    typed = cells.astype(str).str.strip().to_numpy()
+    first = pd.Series(typed).groupby(raw.subject).transform("first").to_numpy()
+    raw.refuse(
+        (raw.subject >= 0) & (typed != first),
+        "the IDs {0} and {1} differ as text but are one number. Give each subject one ID of its own.",
+        *(first, typed),
+    )
+
+
+def _parse(cells: pd.Series, column: str, missing: list[float | str], decimal_comma: bool) -> np.ndarray:
+    """Return numbers if every cell is one. Otherwise return objects: numbers, text and NaN."""
+    codes = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce").astype(float)
+    words = [word for word, code in zip(missing, codes, strict=True) if np.isnan(code)]
+    if column in ROLES and column not in ("DV", "LIMIT"):
+        codes = codes[codes <= _HIGHEST_CODE_IN_EVENTS]
+    codes = codes.dropna()
+
+    if cells.dtype.kind in "iub" and not cells.hasnans and not cells.isin(codes).any():
+        return cells.to_numpy(dtype=np.int64, copy=True)
+    # Single precision goes through text, where 0.1 stays 0.1 and so still ties with other times.
+    if cells.dtype.kind in "iubf" and str(cells.dtype).lower() != "float32":
+        return np.where(cells.isin(codes), np.nan, cells.to_numpy(dtype=float, na_value=np.nan))
+    position, distinct = pd.factorize(cells.astype(str), use_na_sentinel=False)
+    text = pd.Series([str(cell).strip() for cell in distinct.tolist()], dtype=object)
+    plain = text.str.translate(str.maketrans(",.", ".,")) if decimal_comma else text
+    numbers = pd.to_numeric(plain, errors="coerce")
+    absent = text.str.upper().isin(_MISSING) | text.isin(words) | numbers.isin(codes)
+    absent.iloc[position[cells.isna().to_numpy()]] = True
     if (numbers.isna() & ~absent).any():
-        numbers = numbers.astype(object).where(numbers.notna(), text)
-    return (numbers.mask(absent) if absent.any() else numbers).to_numpy()[codes]
+        # Among IDs such as 01A, 007 is a label too.
+        numbers = text if column == "ID" else numbers.astype(object).where(numbers.notna(), text)
+    return (numbers.mask(absent) if absent.any() else numbers).to_numpy()[position]

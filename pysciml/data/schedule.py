@@ -12,7 +12,7 @@ from pysciml.data.dataset import Dataset, show
 # The layout of `Record` in julia/src/records.jl. Compartments and endpoints count from 1; 0 is none.
 RECORD = np.dtype(
     [
-        *[(name, "f8") for name in ("time", "amount", "rate", "interval")],
+        *[(name, "f8") for name in ("time", "amount", "rate", "duration", "interval")],
         *[(name, "i4") for name in ("additional", "compartment", "endpoint")],
         *[("reset", "?"), ("dose", "?"), ("steady", "i1"), ("switch", "i1")],
     ]
@@ -53,6 +53,10 @@ class Schedule:
         dosing = {"amount": "AMT", "rate": "RATE", "interval": "II", "additional": "ADDL", "steady": "SS"}
         for field, column in dosing.items():
             records[field] = np.where(dose, data.numbers(column), 0)
+        # An infusion time is not turned into a rate, since bioavailability must leave it as it is.
+        duration = data.numbers("TINF", 0)
+        timed = dose & (duration > 0) & np.isin(records["rate"], (0, -2)) & (records["amount"] > 0)
+        records["rate"][timed], records["duration"][timed] = -2, duration[timed]
 
         cmt, negative = _split_sign(data)
         data.refuse(dose & negative, "CMT is negative on a dose row. Turn a compartment off with EVID 2.")
@@ -112,7 +116,11 @@ class Schedule:
         last = np.minimum(
             np.searchsorted(self._clock, end), cancels[np.searchsorted(cancels, trains, "right")]
         )
-        last = np.minimum(last, np.searchsorted(period, period[trains], "right") - 1)
+        # A reset cancels them too. Those due by then count only if its time carries on from the row before.
+        reset = np.searchsorted(period, period[trains], "right")
+        carries_on = np.append(records["reset"] & (time >= np.roll(time, 1)), False)
+        carries_on[self.data.first_record] = False
+        last = np.minimum(last, reset - 1 + carries_on[reset])
         owner, position = ragged(last - trains)
         train, row = records[trains[owner]], trains[owner] + position + 1
 
@@ -121,7 +129,9 @@ class Schedule:
             return np.minimum(elapsed // train["interval"], train["additional"])
 
         repeats = repeats_by(time[row])
-        np.maximum.at(latest, row, train["time"] + repeats * train["interval"])
+        np.maximum.at(
+            latest, row, np.where(records["reset"][row], -np.inf, train["time"] + repeats * train["interval"])
+        )
         np.add.at(given, row, (repeats - repeats_by(time[row - 1])) * train["amount"])
         since = (time - pd.Series(latest).groupby(period).cummax()).clip(lower=0).replace(np.inf, np.nan)
         return pd.DataFrame(
@@ -151,19 +161,25 @@ def _list(keys: Keys) -> str:
 
 
 def _endpoints(data: Dataset, cmt: pd.Series, by_dvid: Keys, by_cmt: Keys) -> np.ndarray:
-    observed = data.is_observation
-    if data.has("DVID") and data.column("DVID")[observed].fillna(0).ne(0).any():
+    observed, only_one = data.is_observation, max(by_dvid.values()) == 1
+    if data.has("DVID") and (0 in by_dvid or data.column("DVID")[observed].fillna(0).ne(0).any()):
         name, cells, keys = "DVID", data.column("DVID"), by_dvid
-    elif max(by_dvid.values()) == 1 and cmt[observed].nunique() <= 1:
+    elif only_one and len(by_cmt) == 1 and cmt[observed & (cmt != 0)].nunique() <= 1:
+        # The model names no CMT, and the samples are all of one kind.
         return np.ones(data.n_records, int)
     else:
-        name, cells, keys = "CMT", cmt, by_cmt
+        name, cells, keys = "CMT", cmt, {0: 1, **by_cmt} if only_one else by_cmt
     endpoint = _look_up(cells, keys)
     data.refuse(
+        observed & (endpoint == 0) & (not data.has(name)),
+        "nothing says which endpoint this sample is. Add a DVID column with one of: {0}.",
+        _list(by_dvid),
+    )
+    data.refuse(
         observed & (endpoint == 0),
-        "{0} is {1}, which picks none of the model's endpoints ({2}). Give a DVID that does, add the endpoint "
-        "with m.observe(..., dvid= or cmt=), or leave these rows out.",
-        *(name, cells, _list(by_dvid)),
+        "{0} is {1}, which picks none of the model's endpoints ({2}). "
+        "Use one of those, say which it picks with m.observe(..., {3}=), or leave these rows out.",
+        *(name, cells, _list(by_dvid if name == "DVID" else by_cmt), name.lower()),
     )
     return endpoint
 

@@ -3,9 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from pysciml.errors import DataError
@@ -14,37 +16,66 @@ _DELIMITERS = ",;\t "
 _LINES_ABOVE_HEADER = 100
 _DECIMAL_COMMA = r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
+# A spreadsheet's #N/A, #REF! or #DIV/0! is a broken cell of a real record.
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[pd.DataFrame, list[int], bool]:
-    """Return the cells below the header, the commented lines, and whether decimals are commas."""
+class Table(NamedTuple):
+    cells: pd.DataFrame
+    comments: tuple[Hashable, ...]  # the rows that were commented out
+    decimal_comma: bool = False
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame) -> "Table":
+        cells = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
+        if not _has_comment_column(list(cells.columns)):
+            return cls(cells, ())
+        commented = np.array([_is_marked(str(cell)) for cell in cells.iloc[:, 0]], dtype=bool)
+        return cls(cells[~commented], tuple(cells.index[commented]))
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table:
+    """Return the cells below the first line that `is_header` accepts."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise DataError(
-            f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8', or read it with pandas and pass the frame."
+            f"{path.name} is not UTF-8 text. "
+            "Save it as 'CSV UTF-8', or read it with pandas and pass the frame."
         ) from error
-    lines = text.split("\n")
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     try:
         above, delimiter, names = _find_header(lines, is_header)
-        body = "\n".join(lines[above + 1 :])
-        table, comments = _read_body(path.name, body, delimiter, names, above + 1)
     except csv.Error as error:
-        raise DataError(f"{path.name} is not a delimited table ({error}). Check its quotes.") from error
-    return table, comments, delimiter != "," and "," in body and _has_decimal_commas(table)
+        raise DataError(f"{path.name} is not a delimited table ({error}). Save it as CSV.") from error
+    if not is_header(names):
+        # The caller then names the column that the first line lacks.
+        return Table(pd.DataFrame(columns=names), ())
+    body = "\n".join(lines[above + 1 :])
+    cells, comments = _read_body(path.name, body, delimiter, names, above + 1)
+    return Table(cells, comments, delimiter != "," and "," in body and _has_decimal_commas(cells))
 
 
-def _reader(text: str, delimiter: str) -> "csv._reader":  # type: ignore[name-defined]
-    if delimiter == " ":
-        text = re.sub(r" +$", "", text.replace("\t", " "), flags=re.MULTILINE)
-    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _has_comment_column(names: list[str]) -> bool:
+    return names[:1] in (["C"], ["c"])
+
+
+def _is_marked(cell: str) -> bool:
+    return cell.lstrip().startswith(("C", "c"))
+
+
+def _tidy(text: str, delimiter: str) -> str:
+    """Where spaces part the cells, tabs do too, and those that end a line start no cell."""
+    if delimiter != " ":
+        return text
+    return "\n".join(line.rstrip() for line in text.replace("\t", " ").split("\n"))
 
 
 def _find_header(lines: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]]:
     def split(line: str, delimiter: str) -> list[str]:
-        cells = next(
-            csv.reader([line.lstrip("#").strip(" ")], delimiter=delimiter, skipinitialspace=True), []
-        )
+        line = _tidy(line.lstrip(" ").lstrip("#"), delimiter)
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         return [cell.strip() for cell in cells]
 
     # A title may use the words "id" and "time", so a header split by spaces comes last.
@@ -52,34 +83,52 @@ def _find_header(lines: list[str], is_header: Callable[[list[str]], bool]) -> tu
         for number, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
             if is_header(split(line, delimiter)):
                 return number, delimiter, split(line, delimiter)
-    # The caller then names the column that the first line lacks.
     delimiter = max(_DELIMITERS, key=lines[0].count)
     return 0, delimiter, split(lines[0], delimiter)
 
 
+def _split_rows(source: str, body: str, delimiter: str, above: int) -> Iterator[tuple[int, bool, list[str]]]:
+    """Yield each row's first line, whether it spans several, and its cells."""
+    text = io.StringIO(_tidy(body, delimiter))
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    done = 0
+    try:
+        for cells in reader:
+            yield above + done + 1, reader.line_num > done + 1, cells
+            done = reader.line_num
+    except csv.Error as error:
+        raise DataError(
+            f"{source}, row {above + done + 1}: its cells cannot be told apart ({error}). Check its quotes."
+        ) from error
+
+
 def _read_body(
     source: str, body: str, delimiter: str, names: list[str], above: int
-) -> tuple[pd.DataFrame, list[int]]:
-    while names and not names[-1]:
+) -> tuple[pd.DataFrame, tuple[int, ...]]:
+    while not names[-1]:
         names = names[:-1]
-    has_comment_column = names[:1] in (["C"], ["c"])
-    reader = _reader(body, delimiter)
-    rows, numbers, comments = [], [], []
-    for cells in reader:
+    width, has_comment_column = len(names), _has_comment_column(names)
+    flat: list[str] = []
+    numbers, comments = [], []
+    for number, wraps, cells in _split_rows(source, body, delimiter, above):
         if not "".join(cells).strip():
             continue
-        number = above + reader.line_num
-        if cells[0].startswith("#") or (has_comment_column and cells[0].upper().startswith("C")):
+        if wraps and any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
+            raise DataError(
+                f"{source}, row {number}: a quote opens here and swallows the next row. Close or remove it."
+            )
+        if _COMMENT.match(cells[0]) or (has_comment_column and _is_marked(cells[0])):
             comments.append(number)
             continue
-        if len(cells) < len(names) or "".join(cells[len(names) :]).strip():
+        if len(cells) < width or "".join(cells[width:]).strip():
             raise DataError(
-                f"{source}, row {number}: it has {len(cells)} cells but the header has {len(names)}. "
-                "Give every column a name and a cell ('.' if empty), or start the row with # if it is a note."
+                f"{source}, row {number}: it has {len(cells)} cells but the header has {width}. Give every "
+                "column a name and a cell ('.' if empty), or start the row with # if it is a note."
             )
-        rows.append(cells[: len(names)])
+        flat += cells[:width]
         numbers.append(number)
-    return pd.DataFrame(rows, index=numbers, columns=names, dtype=object), comments
+    grid = np.array(flat, dtype=object).reshape(-1, width)
+    return pd.DataFrame(grid, index=numbers, columns=names, dtype=object), tuple(comments)
 
 
 def _has_decimal_commas(table: pd.DataFrame) -> bool:

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from pysciml.data.dataset import ROLES, Dataset
+from pysciml.data.columns import ROLES
+from pysciml.data.dataset import Dataset
 
 MAX_ADDL = 1_000_000
 MIN_DURATION = 1e-9
@@ -25,7 +26,8 @@ def complete_records(raw: Dataset) -> pd.DataFrame:
     columns["MDV"] = np.where(evid == 0, mdv, 1)
     columns |= _dosing(raw, np.isin(evid, (1, 4)), amount, steady)
     columns |= _censoring(raw, (evid == 0) & (mdv == 0), value)
-    records = raw.records.drop(columns=["TINF", "BLQ"], errors="ignore").assign(**columns)
+    _check_foreign_columns(raw, np.isin(evid, (1, 4)), columns["RATE"])
+    records = raw.records.drop(columns="BLQ", errors="ignore").assign(**columns)
     return records[
         [role for role in ROLES if role in records] + [c for c in records.columns if c not in ROLES]
     ]
@@ -48,9 +50,11 @@ def _event_types(raw: Dataset, amount: np.ndarray, value: np.ndarray, steady: np
     gives_drug = (amount > 0) | ((steady > 0) & (raw.numbers("RATE", 0) != 0))
     raw.refuse(
         np.isnan(raw.numbers("EVID")) & gives_drug & (np.nan_to_num(value) != 0) & (raw.numbers("MDV") != 1),
-        "the row has both AMT and DV, and no EVID to say which counts. Split it into a dose and a sample row.",
+        "the row has both AMT and DV, and no EVID to say which counts. "
+        "Split it into a dose and a sample row.",
     )
-    evid = _one_of(raw, "EVID", (0, 1, 2, 3, 4), gives_drug)
+    # As in NONMEM, a row that is neither a dose nor a sample is EVID 2, and so can turn a compartment on.
+    evid = _one_of(raw, "EVID", (0, 1, 2, 3, 4), np.where(gives_drug, 1, 2 * (raw.numbers("MDV") == 1)))
     raw.refuse(
         ~np.isin(evid, (1, 4)) & (amount > 0),
         "AMT is {0} but EVID is {1}, which gives no dose. Use EVID 1 or 4 for a dose, or clear AMT.",
@@ -58,11 +62,13 @@ def _event_types(raw: Dataset, amount: np.ndarray, value: np.ndarray, steady: np
     )
     raw.refuse(
         np.isin(evid, (1, 4)) & np.isnan(raw.numbers("AMT")) & ~gives_drug,
-        "AMT is missing on a dose row. Give the amount (0 for placebo), or name its column with columns={{'AMT': ...}}.",
+        "AMT is missing on a dose row. Give the amount (0 for placebo), "
+        "or name its column with columns={{'AMT': ...}}.",
     )
     raw.refuse(
         (evid != 0) & (raw.numbers("MDV") == 0) & (np.nan_to_num(value) != 0),
-        "MDV is 0 but EVID is {0}, which takes no sample. Put the DV on a row of its own with EVID 0, or set MDV 1.",
+        "MDV is 0 but EVID is {0}, which takes no sample. "
+        "Put the DV on a row of its own with EVID 0, or set MDV 1.",
         evid,
     )
     return evid
@@ -89,35 +95,62 @@ def _dosing(raw: Dataset, dose: np.ndarray, amount: np.ndarray, steady: np.ndarr
         "RATE is {0}. Use a positive rate, 0 for a bolus, -1 for the model's rate or -2 for its duration.",
         rate,
     )
-    duration = _not_negative(raw, "TINF")
-    from_duration = amount / np.where(duration > 0, duration, np.inf)
-    raw.refuse(
-        (rate > 0) & (from_duration > 0) & ~np.isclose(rate, from_duration, rtol=0.01, atol=0),
-        "RATE is {0}, but AMT over the infusion time is {1}. Correct one, or remove the TINF or DUR column.",
-        *(rate, from_duration),
+    interval, additional, duration = (_not_negative(raw, name) for name in ("II", "ADDL", "TINF"))
+    endless = (steady > 0) & (amount == 0) & (rate != 0) & (interval == 0)
+
+    def refuse(broken: np.ndarray, message: str) -> None:
+        raw.refuse(dose & broken, message, additional, steady, rate, duration)
+
+    refuse(additional % 1 != 0, "ADDL is {0}. It must be a whole number.")
+    refuse(
+        additional > MAX_ADDL, f"ADDL is {{0}}, over the limit of {MAX_ADDL:,}. Use SS 1 for endless dosing."
     )
-    rate = np.where(rate == 0, from_duration, rate)
-    interval = _not_negative(raw, "II")
-    additional = _not_negative(raw, "ADDL")
-    endless = dose & (steady > 0) & (amount == 0) & (rate != 0) & (interval == 0)
-    rules = {
-        "ADDL is {0}. It must be a whole number.": additional % 1 != 0,
-        f"ADDL is {{0}}, over the limit of {MAX_ADDL:,}. Use SS 1 for endless dosing.": additional > MAX_ADDL,
-        "ADDL is {0} but II is 0 or missing. Give the time between doses in II.": (additional > 0)
-        & (interval == 0),
-        "SS is {1} but II is 0 or missing. Give the time between doses in II, or AMT 0 and a RATE for a constant "
-        "infusion.": (steady > 0) & (interval == 0) & ~endless,
-        "RATE is {2} but AMT is 0. Give the amount, or SS 1 and II 0 for a constant infusion.": (rate > 0)
-        & (amount == 0)
-        & ~endless,
-        "RATE is -2, but a constant infusion has no duration. Give its rate, or use -1.": endless
-        & (rate == -2),
-        f"RATE is {{2}}, so the infusion lasts under {MIN_DURATION}. Use RATE 0 for a bolus.": (amount > 0)
-        & (amount < rate * MIN_DURATION),
-    }
-    for message, broken in rules.items():
-        raw.refuse(dose & broken, message, additional, steady, rate)
-    return {"RATE": rate, "II": interval, "ADDL": np.where(dose, additional, 0).astype(np.int64)}
+    refuse(
+        (additional > 0) & (interval == 0),
+        "ADDL is {0} but II is 0 or missing. Give the time between doses in II.",
+    )
+    refuse(
+        (steady > 0) & (interval == 0) & ~endless,
+        "SS is {1} but II is 0 or missing. "
+        "Give the time between doses in II, or AMT 0 and a RATE for a constant infusion.",
+    )
+    refuse(
+        (rate > 0) & (amount == 0) & ~endless,
+        "RATE is {2} but AMT is 0. Give the amount, or SS 1 and II 0 for a constant infusion.",
+    )
+    refuse(
+        endless & (rate == -2),
+        "RATE is -2, but a constant infusion has no duration. Give its rate, or use -1.",
+    )
+    refuse(
+        (amount > 0) & (amount < rate * MIN_DURATION),
+        f"RATE is {{2}}, so the infusion lasts under {MIN_DURATION}. Use RATE 0 for a bolus.",
+    )
+    refuse((duration > 0) & (duration < MIN_DURATION), "TINF is {3}, which is too short. Use 0 for a bolus.")
+    refuse(
+        (rate > 0) & (duration > 0) & ~np.isclose(rate * duration, amount, rtol=0.01, atol=0),
+        "RATE is {2} and TINF is {3}, which do not multiply to AMT. Correct one, or give only one.",
+    )
+    columns = {"RATE": rate, "II": interval, "ADDL": np.where(dose, additional, 0).astype(np.int64)}
+    return columns | ({"TINF": duration} if raw.has("TINF") else {})
+
+
+def _check_foreign_columns(raw: Dataset, dose: np.ndarray, rate: np.ndarray) -> None:
+    """Refuse columns that would change the doses in another program but do nothing here."""
+    if raw.has("DUR") and not raw.has("TINF"):
+        raw.refuse(
+            dose & (rate == 0) & (pd.to_numeric(raw.column("DUR"), errors="coerce") > 0).to_numpy(),
+            "RATE says bolus but DUR is {0}. "
+            "Read with columns={{'TINF': 'DUR'}} if that is the infusion time, or else rename DUR.",
+            raw.column("DUR"),
+        )
+    if raw.has("ADM") and not raw.has("CMT"):
+        route = pd.factorize(raw.column("ADM").where(dose))[0]
+        raw.refuse(
+            route > 0,
+            "ADM gives a second route, but there is no CMT, so every dose would enter compartment 1. "
+            "Add a CMT column with each dose's compartment.",
+        )
 
 
 def _censoring(raw: Dataset, observed: np.ndarray, value: np.ndarray) -> dict[str, np.ndarray]:
@@ -125,14 +158,16 @@ def _censoring(raw: Dataset, observed: np.ndarray, value: np.ndarray) -> dict[st
     if raw.has("BLQ"):
         raw.refuse(
             observed & (raw.numbers("BLQ", 0) != 0) & (censored == 0),
-            "BLQ is set, so DV is not a measurement. Put the limit in DV and read with columns={{'CENS': 'BLQ'}}, "
-            "or leave the row out with MDV 1.",
+            "BLQ is set, so DV is not a measurement. Put the limit in DV and read with "
+            "columns={{'CENS': '{0}'}}, or leave the row out with MDV 1.",
+            raw.renamed.get("BLQ", "BLQ"),
         )
     raw.refuse((censored != 0) & np.isnan(value), "CENS is set but DV is missing. Put the limit in DV.")
     limit = raw.numbers("LIMIT")
     raw.refuse(
         (censored != 0) & (censored * (value - limit) <= 0),
-        "LIMIT is {0} and DV is {1}, which leaves no interval. LIMIT lies below DV for CENS 1, and above for -1.",
+        "LIMIT is {0} and DV is {1}, which leaves no interval. "
+        "LIMIT lies below DV for CENS 1, and above for -1.",
         *(limit, value),
     )
     return {name: column for name, column in (("CENS", censored), ("LIMIT", limit)) if raw.has(name)}

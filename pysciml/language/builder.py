@@ -77,6 +77,14 @@ class ModelBuilder:
             carry_forward: Use a row's value after it, rather than on the way to it as NONMEM does.
             missing: The value for a subject who has none: a number, a level, or an expression of covariates.
         """
+        levels = tuple(levels)
+        if len(set(levels)) < len(levels):
+            raise ModelError(f"The levels of {column} repeat. List each once.")
+        if str(column).upper() == "DV":
+            raise ModelError(
+                "DV cannot be a covariate, or a prediction would see its own measurement. "
+                "Copy what you need, such as a baseline, into a column of its own."
+            )
         if column in self._covariates:
             if levels or carry_forward or missing is not None:
                 raise ModelError(f"Covariate {column} is declared twice. Give its options the first time.")
@@ -90,8 +98,8 @@ class ModelBuilder:
         fill = None if missing is None else as_number(missing)
         if fill is not None and names_in(fill) - self._covariates.keys():
             raise ModelError(f"The missing value of {column} can use only numbers and other covariates.")
-        symbol = self._declare(column, tuple(levels))
-        self._covariates[column] = Covariate(column, tuple(levels), carry_forward, fill)
+        symbol = self._declare(column, levels)
+        self._covariates[column] = Covariate(column, levels, carry_forward, fill)
         return symbol
 
     def correlate(self, *names: str, initial: float = 0.0) -> None:
@@ -179,21 +187,21 @@ class ModelBuilder:
         DVID picks it by `name`, or by `dvid`, which defaults to its position from 1. In data without
         DVID, CMT picks it by `name` or `cmt`.
         """
+        _check_name(name)
         if not isinstance(error, ErrorModel):
             raise ModelError(
                 f"The error of {name} must be ps.Additive, ps.Proportional, ps.Combined or ps.LogNormal."
             )
         dvid = len(self._endpoints) + 1 if dvid is None else dvid
         for other in self._endpoints.values():
-            if other.name == name or other.dvid == dvid or (cmt is not None and other.cmt == cmt):
+            if {other.name, other.dvid} & {name, dvid} or {other.name, other.cmt} & ({name, cmt} - {None}):
                 raise ModelError(
                     f"Endpoints {other.name} and {name} share a name, dvid or cmt. Give each its own."
                 )
         self._endpoints[name] = Endpoint(name, as_number(expression), error, dvid, cmt, unit)
 
     def _declare(self, name: str, levels: tuple[str | float, ...] = ()) -> Expression:
-        if not isinstance(name, str) or not name:
-            raise ModelError(f"A name must be text, not {name!r}.")
+        _check_name(name)
         if name in self._symbols:
             raise ModelError(f"The name {name!r} is taken in {self._name}. Give each quantity its own.")
         self._symbols[name] = Expression("symbol", label=name, levels=levels)
@@ -220,6 +228,11 @@ class ModelBuilder:
             self._occasions,
             *self._units,
         )
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise ModelError(f"A name must be text, not {name!r}.")
 
 
 def model(function: Callable[[ModelBuilder], None], *, name: str | None = None) -> Model:

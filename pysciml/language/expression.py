@@ -12,17 +12,8 @@ Operand: TypeAlias = "Expression | float"
 
 TIME = "time"
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_PRECEDENCE = {
-    "|": 1,
-    "&": 2,
-    **dict.fromkeys(COMPARISONS, 0),
-    "+": 3,
-    "-": 3,
-    "*": 4,
-    "/": 4,
-    "neg": 5,
-    "^": 6,
-}
+_BY_PRECEDENCE = (COMPARISONS, ("|",), ("&",), ("+", "-"), ("*", "/", "neg"), ("^",))
+_PRECEDENCE = {operation: rank for rank, group in enumerate(_BY_PRECEDENCE) for operation in group}
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Any:
@@ -89,8 +80,8 @@ class Expression:
 
     def __bool__(self) -> NoReturn:
         raise ModelError(
-            f"Python's if, and, or, min and max cannot decide '{self}', since a model is traced before it has data. "
-            "Use ps.where(condition, a, b), and join conditions with & and |."
+            f"Python's if, and, or, min and max cannot decide '{self}', since a model is traced before it "
+            "has data. Use ps.where(condition, a, b), and join conditions with & and |."
         )
 
     def __float__(self) -> NoReturn:
@@ -109,7 +100,7 @@ class Expression:
             return f"{self.operation}({', '.join(map(str, self.operands))})"
         rank = _PRECEDENCE[self.operation]
         if self.operation == "neg":
-            return "-" + self.operands[0]._bracket_under(_PRECEDENCE["*"])
+            return "-" + self.operands[0]._bracket_under(rank)
         left = self.operands[0]._bracket_under(rank + (self.operation == "^"))
         right = self.operands[1]._bracket_under(rank + (self.operation in "-/^"))
         return f"{left}^{right}" if self.operation == "^" else f"{left} {self.operation} {right}"

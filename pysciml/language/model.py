@@ -10,7 +10,7 @@ import numpy as np
 
 from pysciml.errors import ModelError, suggest
 from pysciml.language.expression import Expression
-from pysciml.language.residual import ErrorModel, Fixed, check_sd
+from pysciml.language.residual import Combined, ErrorModel, Fixed, check_sd
 
 Distribution = Literal["lognormal", "logitnormal", "normal"]
 _RANGES = {"lognormal": (0, math.inf), "logitnormal": (0, 1), "normal": (-math.inf, math.inf)}
@@ -30,13 +30,14 @@ class Parameter:
     def __post_init__(self) -> None:
         if self.distribution not in _RANGES:
             raise ModelError(
-                f"{self.name} has no distribution {self.distribution!r}. {suggest(self.distribution, _RANGES)}"
+                f"{self.name} has no distribution {self.distribution!r}. "
+                + suggest(self.distribution, _RANGES)
             )
         low, high = _RANGES[self.distribution]
         if not isinstance(self.value, Real) or not low < self.value < high:
             raise ModelError(
-                f"{self.name} is {self.value!r}, but a {self.distribution} parameter is a number between {low} and "
-                f"{high}, both excluded. Use m.coefficient or distribution='normal' if it can be 0 or negative."
+                f"{self.name} is {self.value!r}, but a {self.distribution} parameter is a number between "
+                f"{low} and {high}, both excluded. Correct it, or use m.coefficient or another distribution."
             )
         for kind, sd in self.sds.items():
             check_sd(f"{kind}({self.name})", sd)
@@ -89,6 +90,13 @@ class Model:
     dose_unit: str
 
     def __post_init__(self) -> None:
+        for (a, b), correlation in self.correlations.items():
+            if not isinstance(correlation, Real) or not -1 < float(correlation) < 1:
+                raise ModelError(f"corr({a},{b}) is {correlation!r}. Use a number between -1 and 1.")
+            if isinstance(correlation, Fixed):
+                raise ModelError(
+                    f"corr({a},{b}) cannot be fixed. Leave the pair out of m.correlate to keep it at 0."
+                )
         if self.correlations and not np.linalg.eigvalsh(self.correlation_matrix).min() > 0:
             raise ModelError(
                 f"The correlations of {self.name} do not give a positive definite Omega. Use smaller ones."
@@ -121,18 +129,16 @@ class Model:
     def with_values(
         self, values: Mapping[str, float] | None = None, *, fix: Iterable[str] = (), free: Iterable[str] = ()
     ) -> "Model":
-        """Return a copy with other `values`, and with the names in `fix` fixed and those in `free` estimated."""
+        """Return a copy with other `values`, the names in `fix` fixed, and those in `free` estimated."""
         new, given = self.values, dict(values or {})
         fix, free = ({names} if isinstance(names, str) else set(names) for names in (fix, free))
         for name in (given.keys() | fix | free) - new.keys():
             raise ModelError(f"{self.name} has no value named {name!r}. {suggest(name, new)}")
+        for name in fix & free:
+            raise ModelError(f"{name} is in both fix and free. Keep it in one.")
         for name, old in new.items():
             value = given.get(name, old)
             fixed = (name in fix or isinstance(old, Fixed) or isinstance(value, Fixed)) and name not in free
-            if fixed and name.startswith("corr("):
-                raise ModelError(
-                    f"{name} cannot be fixed. Leave the pair out of m.correlate to keep it at 0."
-                )
             new[name] = Fixed(value) if fixed else float(value)
 
         def error(endpoint: Endpoint) -> ErrorModel:
@@ -201,6 +207,10 @@ def _describe_compartment(compartment: Compartment) -> str:
 
 
 def _describe_endpoint(endpoint: Endpoint) -> str:
-    error = " and ".join(f"{part} {_describe_value(sd)}" for part, sd in endpoint.error.sds.items())
+    adds_sds = isinstance(endpoint.error, Combined) and endpoint.error.add_sds
+    error = (" plus " if adds_sds else " and ").join(
+        f"{part} {_describe_value(sd)}" for part, sd in endpoint.error.sds.items()
+    )
     unit = f" in {endpoint.unit}" if endpoint.unit else ""
-    return f"{endpoint.name} = {endpoint.prediction}{unit}    [error SD: {error}]"
+    cmt = "" if endpoint.cmt is None else f"CMT {endpoint.cmt}, "
+    return f"{endpoint.name} = {endpoint.prediction}{unit}    [{cmt}error SD: {error}]"

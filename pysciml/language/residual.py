@@ -56,7 +56,7 @@ class Proportional(ErrorModel):
 
 @dataclass(frozen=True)
 class Combined(ErrorModel):
-    """Variance ``additive^2 + (proportional * f)^2`` or, with `add_sds` as in Monolix, the SDs' sum squared."""
+    """Variance ``additive^2 + (proportional * f)^2``. With `add_sds` the two SDs add, as in Monolix."""
 
     additive: float
     proportional: float

@@ -11,21 +11,46 @@ import torch
 from pysciml.errors import ModelError
 from pysciml.language.expression import Expression
 
+
+class Where(sympy.Function):
+    """``Where(condition, if_true, if_false)``.
+
+    sympy's Piecewise reasons about its conditions, which fails on some, and pushes powers into branches
+    that are never chosen.
+    """
+
+    is_commutative = True
+
+    @classmethod
+    def eval(cls, condition: sympy.Basic, if_true: sympy.Expr, if_false: sympy.Expr) -> sympy.Expr | None:
+        if condition is sympy.true or if_true == if_false:
+            return if_true
+        return if_false if condition is sympy.false else None
+
+    def _eval_derivative(self, symbol: sympy.Symbol) -> sympy.Expr:
+        condition, if_true, if_false = self.args
+        return Where(condition, if_true.diff(symbol), if_false.diff(symbol))
+
+
 _TO_SYMPY: dict[str, Callable[..., Any]] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow},
     **{"<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge, "==": sympy.Eq, "!=": sympy.Ne},
     **{"&": sympy.And, "|": sympy.Or, "not": sympy.Not, "neg": operator.neg},
-    **{"exp": sympy.exp, "log": sympy.log, "sqrt": sympy.sqrt, "define": lambda x: x},
-    "where": lambda condition, a, b: sympy.Piecewise((a, condition), (b, True)),
+    **{"exp": sympy.exp, "log": sympy.log, "sqrt": sympy.sqrt, "where": Where, "define": lambda x: x},
 }
 _TO_TORCH: dict[type, Callable[..., torch.Tensor]] = {
     sympy.Add: lambda *terms: reduce(operator.add, terms),
-    sympy.Mul: lambda *factors: reduce(operator.mul, factors),
     sympy.And: lambda *conditions: reduce(operator.and_, conditions),
     sympy.Or: lambda *conditions: reduce(operator.or_, conditions),
-    **{sympy.Not: operator.inv, sympy.ITE: torch.where, sympy.exp: torch.exp, sympy.log: torch.log},
-    **{sympy.Lt: operator.lt, sympy.Le: operator.le, sympy.Gt: operator.gt, sympy.Ge: operator.ge},
-    **{sympy.Eq: operator.eq, sympy.Ne: operator.ne},
+    sympy.Not: torch.logical_not,
+    sympy.exp: torch.exp,
+    sympy.log: torch.log,
+    sympy.Lt: torch.lt,
+    sympy.Le: torch.le,
+    sympy.Gt: torch.gt,
+    sympy.Ge: torch.ge,
+    sympy.Eq: torch.eq,
+    sympy.Ne: torch.ne,
 }
 
 
@@ -36,35 +61,55 @@ def to_sympy(expression: Expression) -> sympy.Expr:
             return sympy.Integer(node.label) if float(node.label).is_integer() else sympy.Float(node.label)
         if node.operation == "symbol":
             return sympy.Symbol(node.label)
-        return _TO_SYMPY[node.operation](*map(convert, node.operands))
+        operands = list(map(convert, node.operands))
+        by_zero = node.operation == "/" and operands[1].is_zero
+        result = sympy.zoo if by_zero else _TO_SYMPY[node.operation](*operands)
+        if result.has(sympy.zoo, sympy.nan, sympy.I) or (result.is_number and not result.is_real):
+            raise ModelError(f"'{node}' divides by zero, or takes a root or logarithm that does not exist.")
+        return result
 
-    result = convert(expression)
-    if result.has(sympy.zoo, sympy.nan, sympy.I):
-        raise ModelError(f"'{expression}' divides by zero, or takes a root or logarithm that does not exist.")
-    return result
+    return convert(expression)
+
+
+def as_quotient(product: sympy.Expr) -> tuple[list[sympy.Expr], list[sympy.Expr]]:
+    """Return the factors above and below the line.
+
+    sympy holds ``x / 49`` as ``x * (1/49)``, which rounds to under 1 at 49 and so misses a threshold.
+    """
+    above, below = [], []
+    for factor in sympy.Mul.make_args(product):
+        if factor.is_Rational:
+            above += [sympy.Integer(factor.p)] * (factor.p != 1)
+            below += [sympy.Integer(factor.q)] * (factor.q != 1)
+        elif factor.is_Pow and factor.exp.is_Integer and factor.exp < 0:
+            below.append(factor.base**-factor.exp)
+        else:
+            above.append(factor)
+    return above or [sympy.S.One], below
 
 
 def evaluate(expression: sympy.Basic, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
     """Return the expression's value, broadcast over `values`, and differentiable in them."""
     if expression.is_Symbol:
         return values[expression.name]
-    if expression in (sympy.true, sympy.false):
-        return torch.tensor(bool(expression))
     if expression.is_number:
         return torch.tensor(float(expression), dtype=torch.float64)
-    if isinstance(expression, sympy.Piecewise):
-        (branch, condition), *others = expression.args
+    if isinstance(expression, Where):
+        condition, if_true, if_false = expression.args
         chosen = evaluate(condition, values)
         return torch.where(
-            chosen,
-            _evaluate_branch(branch, values, chosen),
-            _evaluate_branch(sympy.Piecewise(*others), values, ~chosen),
+            chosen, _evaluate_branch(if_true, values, chosen), _evaluate_branch(if_false, values, ~chosen)
         )
+    if expression.is_Mul or (expression.is_Pow and as_quotient(expression)[1]):
+        above, below = ([evaluate(factor, values) for factor in side] for side in as_quotient(expression))
+        product = reduce(operator.mul, above)
+        return product / reduce(operator.mul, below) if below else product
     operands = [evaluate(operand, values) for operand in expression.args]
-    if isinstance(expression, sympy.Pow):
+    if expression.is_Pow:
         base, exponent = operands
         # An empty compartment under a Hill exponent below 1 has an infinite slope but does not move.
-        return (base if expression.exp.is_Integer else _held(base, base == 0)) ** exponent
+        still = (base == 0) & (exponent < 1)
+        return torch.where(still, base.detach() ** exponent.detach(), base.where(~still, 1) ** exponent)
     return _TO_TORCH[type(expression)](*operands)
 
 

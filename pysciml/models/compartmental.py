@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from pysciml.errors import ModelError, suggest
 from pysciml.language.builder import ModelBuilder, model
-from pysciml.language.expression import Expression, Operand
+from pysciml.language.expression import Expression
 from pysciml.language.model import Model
 from pysciml.language.residual import Combined, ErrorModel
 
@@ -29,14 +29,15 @@ def compartmental(
     """Return a model with clearance CL, volume V, and Q2, V2, Q3, V3 for the peripheral compartments.
 
     Args:
-        absorption: "bolus" and "infusion" are one model, since each dose's RATE decides. "first_order" adds KA,
-            "zero_order" DURATION, and "transit" KA and MTT, the mean time through `transits` compartments.
+        absorption: "bolus" and "infusion" are one model, since each dose's RATE decides. "first_order" adds
+            KA, "zero_order" DURATION, and "transit" KA and MTT, the mean time through `transits`
+            compartments.
         lag: Whether to add a lag time, TLAG.
-        weight: A column in kg. Flows then scale with ``(weight / 70)^0.75`` and volumes with ``weight / 70``.
+        weight: A column in kg. Flows then scale with ``(weight / 70)^0.75``, and volumes in proportion.
         iiv: The parameters that vary between subjects; by default, all.
         initial: Every parameter's initial value, as in ``CL=0.15, V=8, KA=1``.
     """
-    if compartments not in (1, 2, 3):
+    if not isinstance(compartments, int) or compartments not in (1, 2, 3):
         raise ModelError(
             f"compartments is {compartments!r}. Use 1, 2 or 3, or write the model with @ps.model."
         )
@@ -78,20 +79,17 @@ def compartmental(
 
 def _absorb(
     m: ModelBuilder, p: dict[str, Expression], absorption: Absorption, transits: int
-) -> tuple[Expression, "Operand | None"]:
-    """Return the central compartment and the flow into it. A depot is CMT 1 and the centre CMT 2, as in NONMEM."""
+) -> tuple[Expression, Expression | None]:
+    """Return the central compartment and its inflow. As in NONMEM, a depot is CMT 1 and the centre CMT 2."""
     if "KA" not in p:
-        zero_order = absorption == "zero_order"
-        return m.compartment(
-            "central", lag=p.get("TLAG"), duration=p.get("DURATION"), zero_order=zero_order
-        ), None
+        lag, duration = p.get("TLAG"), p.get("DURATION")
+        return m.compartment("central", lag=lag, duration=duration, zero_order=duration is not None), None
     chain = [m.compartment("depot", lag=p.get("TLAG"))]
     central = m.compartment("central")
     rates = [p["KA"]]
     if absorption == "transit":
-        chain += [m.compartment(f"transit{number}") for number in range(2, transits + 1)] + [
-            m.compartment("gut")
-        ]
+        chain += [m.compartment(f"transit{number}") for number in range(2, transits + 1)]
+        chain.append(m.compartment("gut"))
         rates = [m.define("ktr", transits / p["MTT"])] * transits + rates
     inflow = None
     for amount, rate in zip(chain, rates, strict=True):

@@ -45,10 +45,8 @@ def sunitinib(m: ModelBuilder) -> None:
 
     depot = m.compartment("depot")
     central, peripheral = m.compartment("central"), m.compartment("peripheral")
-    metabolite, metabolite_peripheral = (
-        m.compartment("metabolite_central"),
-        m.compartment("metabolite_peripheral"),
-    )
+    metabolite = m.compartment("metabolite_central")
+    metabolite_peripheral = m.compartment("metabolite_peripheral")
     liver = m.define("liver", (ka * depot + qh * central / v2s) / (qh + cls))
     exchange = m.define("exchange", qs * (central / v2s - peripheral / v3s))
     metabolite_exchange = m.define(

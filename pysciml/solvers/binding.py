@@ -32,13 +32,14 @@ def bind_schedule(model: Model, system: LinearSystem, data: Dataset) -> Schedule
             "Add them, or name the amount's column with columns={'AMT': ...}."
         )
     for number, compartment in compartments:
-        dosed = records["dose"] & (records["compartment"] == number)
+        modelled = records["dose"] & (records["compartment"] == number) & (records["duration"] == 0)
         if compartment.zero_order:
-            records["rate"][dosed & (records["rate"] == 0)] = -2
+            records["rate"][modelled & (records["rate"] == 0)] = -2
         for code, option in ((-1, "rate"), (-2, "duration")):
             data.refuse(
-                dosed & (records["rate"] == code) & (option not in compartment.options),
-                "RATE is {0}, but compartment {1} has no {2}. Give the rate here, or add {2}= to m.compartment.",
+                modelled & (records["rate"] == code) & (option not in compartment.options),
+                "RATE is {0}, but compartment {1} has no {2}. "
+                "Give the rate here, or add {2}= to m.compartment.",
                 *(code, compartment.name, option),
             )
     return schedule

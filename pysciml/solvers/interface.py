@@ -32,6 +32,30 @@ class Input:
     variation: Variation = Variation.CONSTANT
     groups: np.ndarray | None = None
 
+    def __post_init__(self) -> None:
+        if self.axis == "occasion" and self.variation == Variation.CONSTANT:
+            object.__setattr__(self, "variation", Variation.NEXT_VALUE)
+        if self.groups is not None:
+            object.__setattr__(self, "groups", np.ascontiguousarray(self.groups, np.int64))
+
+    def check(self, name: str, batch: Batch, draws: int) -> None:
+        """Refuse values that do not fit the batch, since Julia reads their memory unchecked."""
+        shape, n_records = tuple(self.values.shape), len(batch.schedule.records)
+        if self.axis == "record":
+            fits = shape == (n_records,)
+        else:
+            fits = len(shape) == 2 + (self.axis == "occasion")
+            fits = fits and shape[0] in (1, len(batch)) and shape[1] in (1, draws)
+        if self.groups is not None:
+            fits = fits and self.groups.shape == (n_records,)
+        if self.axis == "occasion":
+            fits = fits and self.groups is not None and 0 <= self.groups.min() <= self.groups.max() < shape[2]
+        if not fits or self.values.dtype != torch.float64 or not self.values.is_cpu:
+            raise ValueError(
+                f"{name} is {self.values.dtype} of shape {shape}, which does not fit {len(batch)} members, "
+                f"{draws} draws and {n_records} records. Give float64 on the CPU, by {self.axis}."
+            )
+
     @property
     def n_directions(self) -> int:
         if self.axis == "record":
@@ -53,18 +77,33 @@ class Failure(IntEnum):
     BAD_INFUSION = 4
     NO_STEADY_STATE = 5
     TOO_FAST = 6
+    TOO_MANY_CYCLES = 7
 
 
 FAILURE_MESSAGES = {
-    Failure.NOT_FINITE: "the equations give NaN or infinity. Look for a division by zero, or a logarithm or root of "
-    "a number that is not positive, at this subject's parameters and covariates.",
+    Failure.NOT_FINITE: (
+        "the equations give NaN or infinity. Look for a division by zero, or a logarithm or root of a number "
+        "that is not positive, at this subject's parameters and covariates."
+    ),
     Failure.NEGATIVE_LAG: "the lag is negative. Use an expression that stays at 0 or above.",
-    Failure.NEGATIVE_BIOAVAILABILITY: "the bioavailability is negative. Use an expression that stays at 0 or above.",
-    Failure.BAD_INFUSION: "the modelled duration or rate is not positive. Use an expression that stays above 0.",
-    Failure.NO_STEADY_STATE: "the amounts grow without bound, so there is no steady state. Check the elimination, "
-    "or give the doses with ADDL.",
-    Failure.TOO_FAST: "a rate constant times the time since the last event is over 1e10, too large to solve "
-    "accurately. Check the parameters and the time unit.",
+    Failure.NEGATIVE_BIOAVAILABILITY: (
+        "the bioavailability is negative. Use an expression that stays at 0 or above."
+    ),
+    Failure.BAD_INFUSION: (
+        "the modelled duration or rate is not positive. Use an expression that stays above 0."
+    ),
+    Failure.NO_STEADY_STATE: (
+        "the amounts grow without bound, so there is no steady state. "
+        "Check the elimination, or give the doses with ADDL."
+    ),
+    Failure.TOO_FAST: (
+        "a rate constant times the time since the last event is over 1e10, too large to solve accurately. "
+        "Check the parameters and the time unit."
+    ),
+    Failure.TOO_MANY_CYCLES: (
+        "the lag and infusion of a steady-state dose last over 1,000 dosing intervals. "
+        "Check II, the parameters and the time unit."
+    ),
 }
 
 

@@ -87,14 +87,14 @@ class Solver:
         return solution.predictions[:, 0]
 
     def solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int = 1) -> Solution:
-        """For estimators: solve any subjects for several draws at once, and return failures rather than raise."""
-        return self._engine.solve(batch, {**self._defaults, **inputs}, draws)
+        """For estimators: solve any subjects for several draws at once. Failures are returned, not raised."""
+        return self._engine.solve(batch, self._complete(inputs, batch, draws), draws)
 
     def linearise(
         self, batch: Batch, inputs: Mapping[str, Input], names: Sequence[str], draws: int = 1
     ) -> tuple[Solution, torch.Tensor]:
-        """As `solve`, with the Jacobian [prediction, draw, direction] in the named inputs instead of autograd."""
-        return self._engine.linearise(batch, {**self._defaults, **inputs}, draws, names)
+        """As `solve`, but with the Jacobian [prediction, draw, direction] in the named inputs."""
+        return self._engine.linearise(batch, self._complete(inputs, batch, draws), draws, names)
 
     def check(self, failures: np.ndarray) -> None:
         """Raise the first of a Solution's failures."""
@@ -110,9 +110,16 @@ class Solver:
             return np.zeros(self.data.n_records, np.int64)
         return bind_occasions(self.model.occasions, self.data)
 
+    def _complete(self, inputs: Mapping[str, Input], batch: Batch, draws: int) -> dict[str, Input]:
+        for name, source in inputs.items():
+            if name not in self._defaults:
+                raise ModelError(
+                    f"{self.model.name} has no parameter {name!r}. {suggest(name, self._defaults)}"
+                )
+            source.check(name, batch, draws)
+        return {**self._defaults, **inputs}
+
     def _as_input(self, name: str, value: torch.Tensor | ArrayLike) -> Input:
-        if name not in self._defaults:
-            raise ModelError(f"{self.model.name} has no parameter {name!r}. {suggest(name, self._defaults)}")
         values = (
             value.to("cpu", torch.float64)
             if isinstance(value, torch.Tensor)

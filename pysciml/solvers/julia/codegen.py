@@ -7,6 +7,7 @@ import sympy
 
 from pysciml.language.expression import TIME
 from pysciml.language.linear import LinearSystem
+from pysciml.language.symbolic import Where, as_quotient
 
 _TEMPLATE = """\
 using PySciML
@@ -41,19 +42,13 @@ precompile(solve, (Ptr{{Batch}},))
 precompile(entry_point, ())
 """
 _INFIX = {sympy.Add: "+", sympy.Mul: "*", sympy.And: "&", sympy.Or: "|"}
-_CALLS = {
-    sympy.exp: "exponential",
-    sympy.log: "logarithm",
-    sympy.Pow: "power",
-    sympy.Not: "!",
-    sympy.ITE: "ifelse",
-}
+_CALLS = {sympy.exp: "exponential", sympy.log: "logarithm", sympy.Pow: "power", sympy.Not: "!"}
 
 
 @lru_cache(maxsize=128)
 def kernel_source(system: LinearSystem, width: int) -> str:
-    """Return the body of a Julia module that solves `system` with derivatives in `width` directions at a time."""
-    # Positional names make the source, and so the cached kernel, the same for models that differ only in names.
+    """Return the body of a Julia module that solves `system`, with `width` derivatives at a time."""
+    # With positional names, models that differ only in their names share one cached kernel.
     moving = {sympy.Symbol(name): sympy.Symbol(f"x[{i}]") for i, name in enumerate(system.states, 1)}
     moving[sympy.Symbol(TIME)] = sympy.Symbol("T(time)")
     renamed = moving | {
@@ -116,19 +111,14 @@ def _switch(cases: list[str]) -> str:
 def _print(expression: sympy.Basic) -> str:
     if expression.is_Symbol:
         return str(expression.name)
-    if expression in (sympy.true, sympy.false):
-        return str(expression).lower()
     if expression.is_number:
         return f"({float(expression)!r})".replace("inf", "Inf")
-    if isinstance(expression, sympy.Piecewise):
-        (branch, condition), *others = expression.args
-        return f"({_print(condition)} ? T({_print(branch)}) : T({_print(sympy.Piecewise(*others))}))"
+    if isinstance(expression, Where):
+        return "({} ? T({}) : T({}))".format(*map(_print, expression.args))
     if expression.is_Mul or expression.is_Pow:
-        factors = sympy.Mul.make_args(expression)
-        below = [factor for factor in factors if factor.is_Pow and factor.exp == -1]
+        above, below = as_quotient(expression)
         if below:
-            above = " * ".join(_print(factor) for factor in factors if factor not in below) or "1.0"
-            return f"({above} / ({' * '.join(_print(factor.base) for factor in below)}))"
+            return "(({}) / ({}))".format(*(" * ".join(map(_print, side)) for side in (above, below)))
     operands = list(map(_print, expression.args))
     if type(expression) in _CALLS:
         return f"{_CALLS[type(expression)]}({', '.join(operands)})"

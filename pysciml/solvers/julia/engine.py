@@ -103,7 +103,7 @@ class _Solve(torch.autograd.Function):
         ctx.call = (engine, batch, inputs, draws, names)
         # The tensors are saved so that autograd notices if they change before the backward pass.
         ctx.save_for_backward(jacobian, *tensors)
-        return tuple(solution)
+        return solution.predictions, solution.failures
 
     @staticmethod
     @once_differentiable
@@ -144,7 +144,7 @@ def _record_gradient(
     first, stop, _ = batch.spans.T
     place = ragged(np.bincount(batch.schedule.data.subject))[1]
     gradient = torch.zeros(len(place), dtype=torch.float64)
-    for start in range(0, int((stop - first).max()), _WIDTH):
+    for start in range(0, int((stop - first).max(initial=0)), _WIDTH):
         groups = np.where((place >= start) & (place < start + _WIDTH), place - start, -1)
         reached = stop - first > start
         part = batch.take(reached)

@@ -10,7 +10,9 @@ from pysciml.solvers.interface import Failure
 from pysciml.solvers.pytorch.rows import MAX_RATE_TIMES_SPAN, Rows, apply, norm
 
 # An infusion this short, relative to its start time, would lose its amount to rounding: it is a bolus.
-_SHORTEST_INFUSION = 1e-9
+_SHORTEST_INFUSION = 1e-11
+# The most earlier doses that a steady state may leave in their lag or still infusing.
+_MAX_CYCLES_PENDING = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +33,14 @@ class Trains:
         return Trains(*(getattr(self, field.name)[which] for field in fields(self)))
 
     @property
+    def slack(self) -> torch.Tensor:
+        """How far rounding may have moved `start`."""
+        return TIE * (self.time.abs() + self.start.detach() - self.time)
+
+    @property
     def latest(self) -> torch.Tensor:
         """At steady state, the last dose to have arrived by the row's time."""
-        lag = self.start.detach() - self.time - TIE * self.start.detach().abs()
+        lag = self.start.detach() - self.time - self.slack
         return -(lag.clamp(min=0) / self.interval).ceil()
 
     @property
@@ -47,14 +54,15 @@ def prescribe(rows: Rows) -> Trains:
     row = np.flatnonzero(rows.records["dose"])
     records = rows.records[row]
     compartment = records["compartment"].astype(np.int64) - 1
-    time, given, coded, interval = (
-        torch.tensor(records[f].tolist(), dtype=torch.float64) for f in ("time", "amount", "rate", "interval")
+    time, given, coded, timed, interval = (
+        torch.from_numpy(records[field].copy())
+        for field in ("time", "amount", "rate", "duration", "interval")
     )
     lag, bioavailability, duration, rate = (
         rows.option(name, row)[np.arange(len(row)), compartment]
         for name in ("lag", "bioavailability", "duration", "rate")
     )
-    duration = torch.where(coded == -2, duration, 1)
+    duration = torch.where(coded == -2, duration.where(timed == 0, timed), 1)
     rate = torch.where(coded == -1, rate, coded.where(coded > 0, 1))
     faults = {
         Failure.NOT_FINITE: ~(lag + bioavailability + duration + rate).isfinite(),
@@ -62,11 +70,10 @@ def prescribe(rows: Rows) -> Trains:
         Failure.NEGATIVE_BIOAVAILABILITY: bioavailability < 0,
         Failure.BAD_INFUSION: (duration <= 0) | (rate <= 0),
     }
-    for failure, where in faults.items():
-        rows.fail(row, where, failure)
 
     # A constant infusion is back-to-back infusions of any length, of which the last ends at the row.
-    endless = torch.from_numpy(records["steady"] > 0) & (interval == 0)
+    steady = torch.from_numpy(records["steady"] > 0)
+    endless = steady & (interval == 0)
     last = np.where(endless, -1, records["additional"])
     start = time + lag.masked_fill(endless, 0)
     interval = interval.masked_fill(interval == 0, 1)
@@ -77,17 +84,11 @@ def prescribe(rows: Rows) -> Trains:
     )
     too_short = duration <= _SHORTEST_INFUSION * (start.abs() + torch.from_numpy(last) * interval)
     bolus = (coded == 0) | (too_short & ~endless)
-    trains = Trains(
-        row,
-        compartment,
-        last,
-        time,
-        start,
-        interval,
-        amount,
-        duration.masked_fill(bolus, 0),
-        rate.masked_fill(bolus, 0),
-    )
+    duration, rate = duration.masked_fill(bolus, 0), rate.masked_fill(bolus, 0)
+    faults[Failure.TOO_MANY_CYCLES] = steady & (start - time + duration > _MAX_CYCLES_PENDING * interval)
+    for failure, where in faults.items():
+        rows.fail(row, where, failure)
+    trains = Trains(row, compartment, last, time, start, interval, amount, duration, rate)
     return trains.take(np.flatnonzero(~torch.stack(list(faults.values())).any(0).numpy()))
 
 
@@ -107,14 +108,16 @@ def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
         x = x + bolus
         crowded = torch.where(span < first_end, span, first_end)
         for length, running in ((crowded, trains.overlap + 1), (span - crowded, trains.overlap)):
-            decay, gain = rows.flow(
-                trains.row, rates, production + target * (running * trains.rate)[:, None], length
-            )
-            x = apply(decay, x) + gain
+            inflow = production + target * (running * trains.rate)[:, None]
+            matrix, vector = rows.flow(trains.row, rates, inflow, length)
+            x = apply(matrix, x) + vector
         return x
 
     # Each pass doubles the number of cycles given, until more of them change nothing.
     change = (cycle(baseline, trains.interval) - baseline).masked_fill(sinks, 0)
+    # The limit is summed from `gain`, since ``baseline + change`` could cancel to just under zero.
+    gain = cycle(torch.zeros_like(baseline), trains.interval).masked_fill(sinks, 0)
+    trough = torch.zeros_like(gain)
     decay = rows.flow(trains.row, rates, torch.zeros_like(change), trains.interval)[0].masked_fill(
         sinks[:, None], 0
     )
@@ -122,7 +125,8 @@ def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
     moving = torch.ones(len(change), dtype=torch.bool)
     while moving.any():
         later = apply(decay, change)
-        change = change + later
+        change, gain = change + later, gain + apply(decay, gain)
+        trough = torch.where(moving[:, None], apply(decay, apply(decay, baseline)) + gain, trough)
         moving = moving & ~(later.abs() <= 1e-16 * change.abs()).all(1)
         reach = 2 * reach
         endless = moving & ((reach >= MAX_RATE_TIMES_SPAN) | ~(change.abs().amax(1) < 1e100))
@@ -130,4 +134,4 @@ def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
         moving = moving & ~endless
         decay = (decay @ decay).masked_fill(~moving[:, None, None], 0)
     since = trains.time - (trains.start + trains.latest * trains.interval)
-    return torch.where(sinks, baseline, cycle(baseline + change, since))
+    return torch.where(sinks, baseline, cycle(trough, since))

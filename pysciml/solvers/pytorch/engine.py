@@ -41,24 +41,18 @@ class TorchEngine:
         self, batch: Batch, inputs: Mapping[str, Input], draws: int, names: Sequence[str]
     ) -> tuple[Solution, torch.Tensor]:
         """Forward mode, with a copy of every draw for each direction."""
-        directions, first, tiled = sum(inputs[name].n_directions for name in names), 0, dict(inputs)
+        directions = sum(inputs[name].n_directions for name in names)
+        copies, first = max(directions, 1), 0
         with torch.no_grad(), forward_ad.dual_level():
-            for name, source in inputs.items():
-                if source.axis != "record":
-                    values = source.values.detach().expand(-1, draws, *source.values.shape[2:])
-                    tiled[name] = replace(source, values=values.repeat_interleave(directions, 1))
+            tiled = {name: _tile(source, draws, copies) for name, source in inputs.items()}
             for name in names:
-                values, count = tiled[name].values, inputs[name].n_directions
-                seeds = torch.eye(directions, dtype=torch.float64)[:, first : first + count].repeat(draws, 1)
-                tangent = seeds.reshape(values.shape[1:]).expand_as(values).contiguous()
-                tiled[name] = replace(inputs[name], values=forward_ad.make_dual(values, tangent))
-                first += count
-            solution = self.solve(batch, tiled, draws * directions)
+                tiled[name] = _seed(tiled[name], draws, copies, first)
+                first += inputs[name].n_directions
+            solution = self.solve(batch, tiled, draws * copies)
             predictions, tangent = forward_ad.unpack_dual(solution.predictions)
             jacobian = torch.zeros_like(predictions) if tangent is None else tangent
-        return Solution(predictions[:, ::directions], solution.failures[:, ::directions]), jacobian.view(
-            -1, draws, directions
-        )
+        plain = Solution(predictions[:, ::copies].contiguous(), solution.failures[:, ::copies].copy())
+        return plain, jacobian.reshape(len(predictions), draws, copies)[..., :directions]
 
     def _solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int) -> Solution:
         rows = Rows(self._system, batch, inputs, draws)
@@ -66,6 +60,7 @@ class TorchEngine:
         predictions = torch.zeros(len(observed), dtype=torch.float64)
         if len(observed):
             amounts = _amounts_at_rows(rows)
+            rows.fail(np.arange(len(amounts)), ~amounts.isfinite().all(1), Failure.NOT_FINITE)
             for number, prediction in enumerate(self._system.predictions, 1):
                 which = np.flatnonzero(rows.records["endpoint"][observed] == number)
                 row = observed[which]
@@ -82,11 +77,37 @@ class TorchEngine:
         return Solution(predictions[layout], rows.failures.reshape(len(batch), draws, 2))
 
 
+def _tile(source: Input, draws: int, copies: int) -> Input:
+    values = source.values.detach()
+    if source.axis != "record":
+        values = values.expand(-1, draws, *values.shape[2:]).repeat_interleave(copies, 1)
+    return replace(source, values=values)
+
+
+def _seed(source: Input, draws: int, copies: int, first: int) -> Input:
+    """Give each copy of a tiled input a derivative of 1 in its own direction, counted from `first`."""
+    values, direction = source.values, torch.arange(copies).repeat(draws) - first
+    if source.axis == "member":
+        seeds = direction == 0
+    elif source.axis == "occasion":
+        seeds = direction[:, None] == torch.arange(source.n_directions)
+    elif source.groups is None:
+        return source
+    else:
+        values = values[:, None].repeat(1, draws * copies)
+        seeds = (torch.from_numpy(source.groups)[:, None] == direction) & (direction >= 0)
+    return replace(source, values=forward_ad.make_dual(values, seeds.expand_as(values).double().contiguous()))
+
+
 def _amounts_at_rows(rows: Rows) -> torch.Tensor:
     trains = prescribe(rows)
     events = order_events(rows, trains)
     off = np.roll(events.off, 1, axis=0)
+    off[events.of_row[rows.restarts]] = rows.system.starts_off
     rates, production = rows.equations(events.row, off, arriving=True)
+    if rows.carried:
+        # Only to report a bad value at its own row, and not at the next, which is where it would act.
+        rows.equations(np.arange(len(rows.job)), off[events.of_row])
     emptied = torch.from_numpy(off)
     decay, gain = rows.flow(
         events.row, rates, (production + events.infusion).masked_fill(emptied, 0), events.span
@@ -108,8 +129,9 @@ def _amounts_at_rows(rows: Rows) -> torch.Tensor:
 
 
 def _scan(decay: torch.Tensor, gain: torch.Tensor, lengths: np.ndarray) -> torch.Tensor:
-    """Run ``x = decay x + gain`` along every job's events. Longest first, so that finished jobs drop off the end."""
+    """Run ``x = decay x + gain`` along every job's events."""
     job, step = ragged(lengths)
+    # Longest first, so that finished jobs drop off the end.
     order = np.lexsort((job, -lengths[job], step))
     sizes = np.bincount(step).tolist()
     x, amounts = gain.new_zeros(sizes[0], gain.shape[1]), []

@@ -33,7 +33,7 @@ def order_events(rows: Rows, trains: Trains) -> Events:
     doses, final = trains.take(train), final[train]
     arrival = doses.start + torch.from_numpy(number) * doses.interval
     infused = np.flatnonzero((doses.duration > 0).numpy())
-    tie = TIE * (arrival.detach().abs() + doses.start.detach().abs())
+    tie = TIE * arrival.detach().abs() + doses.slack
 
     # The steady-state amounts hold all that came before their row, and nothing after the final row counts.
     end = (arrival + doses.duration)[infused]
@@ -78,7 +78,7 @@ def _final_row(rows: Rows, trains: Trains) -> np.ndarray:
 def _expand(rows: Rows, trains: Trains, horizon: torch.Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each dose's train and number, and whether it arrived within the steady state before its row."""
     start, steady = trains.start.detach(), rows.records["steady"][trains.row] > 0
-    reached = (horizon - start + TIE * (horizon.abs() + start.abs())) / trains.interval
+    reached = (horizon - start + TIE * horizon.abs() + trains.slack) / trains.interval
     last = np.minimum(trains.last, reached.floor().numpy())
     oldest = trains.latest - trains.overlap + (trains.duration == 0).double()
     first = np.where(steady, oldest, 0)

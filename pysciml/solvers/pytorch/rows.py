@@ -10,6 +10,7 @@ from pysciml.data.schedule import Batch, ragged
 from pysciml.language.linear import LinearSystem
 from pysciml.language.symbolic import evaluate
 from pysciml.solvers.interface import Failure, Input, Variation
+from pysciml.solvers.pytorch.exponential import matrix_exp
 
 # Rounding error grows with the rate matrix's norm times the time. Past this it reaches the fourth digit.
 MAX_RATE_TIMES_SPAN = 2.0**36
@@ -23,36 +24,34 @@ class Rows:
         first, stop, _ = np.repeat(batch.spans, draws, axis=0).T
         self.job, position = ragged(stop - first)
         self.record = first[self.job] + position
-        self.stop = stop[self.job]
         self.records = batch.schedule.records[self.record]
         self.restarts = (position == 0) | self.records["reset"]
         self.failures = np.zeros((len(first), 2), np.int64)
-        self._inputs = {
-            name: (inputs[name], self._by_job(inputs[name], len(batch))) for name in system.inputs
-        }
+        self._inputs = {name: self._by_row(inputs[name]) for name in system.inputs}
+        self.carried = {name for name in system.inputs if inputs[name].variation == Variation.PREVIOUS_VALUE}
 
-    def _by_job(self, source: Input, members: int) -> torch.Tensor:
-        if source.axis == "record":
-            return source.values
-        values = source.values.expand(members, self._draws, *source.values.shape[2:]).flatten(0, 1).clone()
+    def _by_row(self, source: Input) -> torch.Tensor:
+        member, draw = np.divmod(self.job, self._draws)
+        # While linearising, values by record have a draw axis too.
+        values = source.values[:, None] if source.values.dim() == 1 else source.values
+        first = self.record if source.axis == "record" else member % len(values)
+        values = values[first, draw % values.shape[1]]
+        if source.axis == "occasion" and source.groups is not None:
+            values = values[np.arange(len(values)), source.groups[self.record]]
         if values.requires_grad:
             # Jobs share nothing, so a failed one's NaN goes no further than its own inputs.
-            failures = self.failures
-            values.register_hook(lambda g: g if g is None else g.index_fill(0, _nonzero(failures[:, 0]), 0))
+            failures, job = self.failures, self.job
+            values.register_hook(
+                lambda g: g if g is None else g.masked_fill(torch.from_numpy(failures[job, 0] != 0), 0)
+            )
         return values
 
-    def inputs(self, rows: np.ndarray, *, arriving: np.ndarray | bool = False) -> dict[str, torch.Tensor]:
-        """Return the inputs at the rows or, where `arriving`, on the way to them."""
-        job, values = self.job[rows], {}
-        for name, (source, tensor) in self._inputs.items():
-            record = self.record[rows]
-            if source.variation == Variation.PREVIOUS_VALUE:
-                record = record - (arriving & ~self.restarts[rows])
-            if source.axis == "record":
-                values[name] = tensor[record]
-            else:
-                values[name] = tensor[job] if source.groups is None else tensor[job, source.groups[record]]
-        return values
+    def inputs(self, rows: np.ndarray, *, arriving: bool = False) -> dict[str, torch.Tensor]:
+        """Return the inputs at the rows or, if `arriving`, on the way to them."""
+        before = rows - (arriving & ~self.restarts[rows])
+        return {
+            name: values[before if name in self.carried else rows] for name, values in self._inputs.items()
+        }
 
     def equations(
         self, rows: np.ndarray, off: np.ndarray, *, arriving: bool = False
@@ -60,12 +59,12 @@ class Rows:
         """Return K [row, state, state] and b [row, state], with no change in compartments that are `off`."""
         n, values = len(self.system.states), self.inputs(rows, arriving=arriving)
         entries = [self.system.rates.get((i, j), sympy.S.Zero) for i in range(n) for j in range(n)]
-        rates = (
-            stack(entries, values, len(rows)).view(-1, n, n).masked_fill(torch.from_numpy(off)[..., None], 0)
-        )
-        broken = ~rates.isfinite().flatten(1).all(1)
+        still = torch.from_numpy(off)
+        rates = stack(entries, values, len(rows)).view(-1, n, n).masked_fill(still[..., None], 0)
+        production = stack(self.system.production, values, len(rows)).masked_fill(still, 0)
+        broken = ~(rates.isfinite().all(2) & production.isfinite()).all(1)
         self.fail(rows, broken, Failure.NOT_FINITE)
-        return rates.masked_fill(broken[:, None, None], 0), stack(self.system.production, values, len(rows))
+        return rates.masked_fill(broken[:, None, None], 0), production
 
     def option(self, name: str, rows: np.ndarray) -> torch.Tensor:
         """Return each compartment's initial amount, lag or the like, as [row, state]."""
@@ -94,7 +93,7 @@ class Rows:
         # Scaled to 1, a large inflow adds no squarings, and so no rounding error.
         scale = gain.detach().abs().sum(1, keepdim=True).clamp(min=1)
         system = torch.cat([rates * span[:, None, None], (gain / scale)[..., None]], 2)
-        exponential = torch.linalg.matrix_exp(torch.nn.functional.pad(system, (0, 0, 0, 1)))
+        exponential = matrix_exp(torch.nn.functional.pad(system, (0, 0, 0, 1)))
         return exponential[:, :-1, :-1], exponential[:, :-1, -1] * scale
 
 
@@ -108,7 +107,3 @@ def norm(rates: torch.Tensor) -> torch.Tensor:
 
 def apply(matrix: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
     return (matrix @ vector[..., None])[..., 0]
-
-
-def _nonzero(values: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.flatnonzero(values))
