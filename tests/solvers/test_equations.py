@@ -1,0 +1,101 @@
+"""Every operation of the language, as each engine evaluates it."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from solvers.support import (
+    dose,
+    left,
+    samples,
+    table,
+)
+
+import pysciml as ps
+from pysciml.language.linear import linear_system
+from pysciml.solvers.julia.codegen import kernel_source
+
+
+def formulas(x, p, amount, time, where, exp, log, sqrt):
+    return [
+        where(x > 0, log(x * p) + sqrt(x * p), p),
+        where((x <= 0) | (x == 49), p, p**2 / x),
+        where(~(x >= 2) & (x != 0), exp(-p * x), -p),
+        where(x / 49 >= 1, p, 0),
+        where(abs(x - 1) ** 3 > exp(p), p, 2**p),
+        where(x > 0, 1 / where(x > 0, x * p, 0), 3),
+        (x > 0) * p + p * x**-2.0 - (x - p) ** 2 / 3,
+        amount**p / (1 + amount**p) + sqrt(amount * p),
+        where(time > 1, amount / p, time * p),
+        where(amount > 50, log(amount * p), 0) + 7,
+    ]
+
+
+def everything(names):
+    def build(m):
+        x, p, amount = m.covariate(names[0]), m.parameter(names[1], 0.7), m.compartment(names[2])
+        m.ode(amount, ps.where(x > 0, -ps.sqrt(x * p) * amount, -amount))
+        for number, formula in enumerate(formulas(x, p, amount, m.time, ps.where, ps.exp, ps.log, ps.sqrt)):
+            m.observe(f"{names[3]}{number}", formula, ps.Additive(1))
+
+    return ps.model(build, name=names[3])
+
+
+PLAIN = everything(["X", "P", "central", "y"])
+X = np.array([-3, 0.5, 2, 49])
+FRAME = table(
+    *(
+        [
+            {"ID": x, "X": x, **row}
+            for row in [
+                *samples(0, DVID=8),
+                dose(0),
+                *(samples(t, DVID=d)[0] for t in (0.5, 2) for d in range(1, 11)),
+            ]
+        ]
+        for x in X
+    )
+)
+
+
+def test_values_are_numpys(engine):
+    rows = ps.read_dataset(FRAME).observations
+    x, time = rows["X"].to_numpy(), rows["TIME"].to_numpy()
+    with np.errstate(all="ignore"):
+        amount = left(100, time, np.where(x > 0, np.sqrt(x * 0.7), 1)) * (time > 0)
+        expected = np.choose(
+            rows["DVID"].astype(int) - 1, formulas(x, 0.7, amount, time, np.where, np.exp, np.log, np.sqrt)
+        )
+    assert_allclose(ps.Solver(PLAIN, FRAME, engine=engine)(), expected, rtol=1e-12)
+
+
+def test_nan_in_a_branch_that_is_not_chosen_stays_out_of_the_gradient(engine):
+    solver, p = (
+        ps.Solver(PLAIN, FRAME, engine=engine),
+        torch.tensor(0.7, dtype=torch.float64, requires_grad=True),
+    )
+    assert torch.autograd.gradcheck(lambda p: solver({"P": p}), p, fast_mode=True)
+    jacobian = solver.linearise(solver.batch, {}, ["P"])[1]
+    assert_allclose(
+        jacobian[:, 0, 0], (solver({"P": 0.7 + 1e-6}) - solver({"P": 0.7 - 1e-6})) / 2e-6, atol=1e-5
+    )
+
+
+def test_a_logarithm_that_does_not_exist_is_a_failure_with_a_row(engine):
+    with pytest.raises(ps.SolveError, match=r"row 0 \(subject -3\).*NaN or infinity"):
+        ps.Solver(PLAIN, FRAME, engine=engine)({"P": -1})
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ['"); exit(); ("', "$(run(`x`))", "end\nend", "{y}"],
+        ["p[2]", "x[1]", "q[1]", "T"],
+        ["c0", "E", "I", "é"],
+    ],
+)
+def test_names_never_reach_julia(names):
+    for width in (0, 4):
+        assert kernel_source(linear_system(everything(names)), width) == kernel_source(
+            linear_system(PLAIN), width
+        )
