@@ -13,8 +13,9 @@ from pysciml.estimation.posterior import data_precision, find_posteriors, gauss_
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.sampling import Gaussian, log_mean_exp, pareto_k, spread_uniforms
 
-_MAX_ROUNDS = 12
+_MAX_ROUNDS = 20
 _STEPS_PER_ROUND = 12
+_REACH = 1.0  # of one round, in natural steps
 # A round that gains less OFV than this has moved the estimates by under a third of a standard error.
 _OFV_TOLERANCE = 0.1
 # Along a direction with less information, the standard error is over 3 on the log scale: a factor of 20.
@@ -144,28 +145,37 @@ class Maximiser:
     def _axes(self, scores: Tensor) -> Tensor:
         """Return [value, free value]: directions in theta about one standard error long, and none over a step."""
         free = torch.diag(self.steps)[:, self.problem.population.free]
-        centred = (scores - scores.mean(0)).nan_to_num(0, 0, 0) @ free
-        information, directions = torch.linalg.eigh(centred.T @ centred)
-        return free @ directions / (information.clamp(min=0) + 1).sqrt()
+        scores = scores.nan_to_num(0, 0, 0) @ free
+        scores = scores - scores.median(0).values
+        # The scores' cross-product estimates the information, once outlying subjects are held to a few times
+        # the usual leverage.
+        for _ in range(5):
+            information, directions = torch.linalg.eigh(scores.T @ scores)
+            axes = directions / (information.clamp(min=0) + 1).sqrt()
+            leverage = (scores @ axes).square().sum(1, keepdim=True)
+            scores = scores / (leverage * len(scores) / (5 * len(axes))).clamp(min=1).sqrt()
+        return free @ axes
 
     def _climb(
         self, marginal: Marginal, report: Callable[[float], None], tolerance: float
     ) -> tuple[Tensor, float, float]:
         """Return a better theta, the OFV that it gains, and the gain that its gradient still promises."""
         first, scores = marginal.scores(marginal.theta)
-        axes = self._axes(scores)
+        axes, reach = self._axes(scores), _REACH * self.steps
         best = (first, marginal.theta, scores.sum(0) @ axes)
         if not axes.shape[1]:
             return marginal.theta, 0.0, 0.0
 
         def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best
-            theta = marginal.theta + axes @ torch.from_numpy(position)
+            # The proposals hold only nearby, and a variance sent far towards 0 would have no gradient to return by.
+            bend = (axes @ torch.from_numpy(position) / reach).tanh()
+            theta = marginal.theta + reach * bend
             try:
                 value, each = marginal.scores(theta) if position.any() else (first, scores)
             except torch.linalg.LinAlgError:
                 value, each = -math.inf, scores
-            gradient = each.sum(0) @ axes
+            gradient = (each.sum(0) * (1 - bend.square())) @ axes
             if not (math.isfinite(value) and gradient.isfinite().all()):
                 # A finite wall makes the line search step back, where infinity would end it.
                 return 100.0, np.zeros_like(position)

@@ -91,7 +91,7 @@ def _best_of(problem: Problem, theta: Tensor, cases: Cases, candidates: Tensor) 
 def _with_unit_prior(information: Tensor) -> Tensor:
     """Add a standard normal prior to information whose eigenvalues may have strayed below 0, or overflowed."""
     values, vectors = torch.linalg.eigh(information.nan_to_num(0, 0, 0))
-    return vectors * (1 + values.clamp(0, 1e10))[:, None] @ vectors.mT
+    return vectors * (1 + values.clamp(0, 1e8))[:, None] @ vectors.mT
 
 
 def _match_moments(problem: Problem, theta: Tensor, cases: Cases, posterior: Gaussian) -> Gaussian:
@@ -104,11 +104,11 @@ def _match_moments(problem: Problem, theta: Tensor, cases: Cases, posterior: Gau
     )
     trust = 1 / (1 + 2 * problem.n_effects * weights.square().sum(1))
     mean = torch.lerp(posterior.mean, (weights * effects).sum(1), trust)
-    centred = effects - mean[:, None]
-    covariance = torch.lerp(
-        torch.linalg.inv(posterior.precision), (weights * centred).mT @ centred, trust[..., None]
-    )
-    return Gaussian(mean, torch.linalg.inv(covariance))
+    factor = torch.linalg.cholesky(posterior.precision)
+    whitened = (effects - mean[:, None]) @ factor
+    unit = torch.eye(problem.n_effects, dtype=torch.float64)
+    covariance = torch.lerp(unit, (weights * whitened).mT @ whitened, trust[..., None])
+    return Gaussian(mean, factor @ torch.linalg.solve(covariance, factor.mT))
 
 
 def data_precision(factor: Tensor, posterior: Gaussian) -> Tensor:

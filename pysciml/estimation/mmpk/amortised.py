@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pysciml.estimation.context import Report
-from pysciml.estimation.mmpk.encoders import PatientEncoder, TimeLSTM, affine
+from pysciml.estimation.mmpk.encoders import PatientEncoder, TimeLSTM, affine, silenced
 from pysciml.estimation.mmpk.epochs import run_epochs
 from pysciml.estimation.mmpk.features import Covariates, Scaler, Visits
 from pysciml.estimation.problem import Cases, Problem
@@ -21,6 +21,7 @@ _BATCH = 64
 _HELD_OUT_SHARE = 0.2
 _TRAINING_DRAWS, _HELD_OUT_DRAWS = 4, 16
 _ENCODER_RATE, _POPULATION_RATE = 0.01, 0.03
+_NARROWEST_START = 0.3
 _PATIENCE_IN_STEPS = 40
 # In log likelihood for each held-out subject. The later stages recover anything smaller.
 _LEAST_GAIN = 0.02
@@ -45,10 +46,7 @@ class Encoder:
             population.initial[population.iiv].exp(),
         )
 
-        head = nn.Linear(_WIDTH, 2 * problem.n_etas)
-        # So training starts from the model's initial values.
-        nn.init.zeros_(head.weight)
-        nn.init.zeros_(head.bias)
+        head = silenced(nn.Linear(_WIDTH, 2 * problem.n_etas))
         self.network = PatientEncoder(
             torch.zeros(static.shape[1]),
             nn.Sequential(affine(static.shape[1], _WIDTH // 2), nn.Tanh()),
@@ -95,7 +93,15 @@ def train_encoder(
     held_out_normals = torch.randn(n_held_out, _HELD_OUT_DRAWS, problem.n_effects, dtype=torch.float64)
     n_batches = math.ceil(len(training) / _BATCH)
 
-    moved = torch.zeros_like(population.initial, requires_grad=True)
+    # An encoder that has not yet learned to tell patients apart would shrink Omega, and then never need to.
+    # So Omega is held wide here, and learned from the refined posteriors.
+    spreads, learned = population.iiv + population.iov, population.free.clone()
+    initial = population.initial.clone()
+    varied = population.typical + population.positions(*population.between_occasions)
+    widened = torch.maximum(initial[spreads], (_NARROWEST_START * steps[varied]).log())
+    initial[spreads] = torch.where(learned[spreads], widened, initial[spreads])
+    learned[spreads + population.correlations] = False
+    moved = torch.zeros_like(initial, requires_grad=True)
     weights = list(encoder.network.parameters())
     optimiser = torch.optim.Adam(
         [{"params": weights}, {"params": [moved], "lr": _POPULATION_RATE}],
@@ -105,7 +111,7 @@ def train_encoder(
     )
 
     def theta() -> Tensor:
-        return (population.initial + moved * steps * population.free)[None]
+        return (initial + moved * steps * learned)[None]
 
     def log_weights(cases: Cases, normals: Tensor) -> Tensor:
         """Return log p(samples, effects) - log q(effects), whose mean over draws is the ELBO."""

@@ -21,6 +21,13 @@ def affine(inputs: int, outputs: int) -> nn.Linear:
         return nn.Linear(inputs, outputs)
 
 
+def silenced(layer: nn.Linear) -> nn.Linear:
+    """Start a head at zero, so that training starts from the model's initial values."""
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
 class TimeLSTM(nn.Module):
     """An LSTM whose memory fades with the time between visits, by ``1 / log(e + gap)``.
 

@@ -1,5 +1,6 @@
 """The two forms of MMPK-SciML, as options to `fit`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Literal
@@ -40,12 +41,19 @@ class MMPK:
         *,
         covariates: Sequence[str] | None = None,
         biomarkers: Sequence[str] | None = None,
+        fit_weight: float = 1.0,
+        standardise: bool = False,
         epochs: int = 250,
         seed: int = 2,
     ) -> "PublishedMMPK":
         """The paper's encoder, weighted loss and optimiser for one of its two drugs, with only its slips mended.
 
-        `covariates` and `biomarkers` default to the published inputs, under the virtual cohorts' column names.
+        The defaults are those of the authors' code; the settings behind the paper's tables are not public.
+
+        Args:
+            covariates, biomarkers: By default the published inputs, under the virtual cohorts' column names.
+            fit_weight: The weight of the squared errors against the KL term.
+            standardise: Whether to scale the encoder's inputs.
         """
         if preset not in published.PRESETS:
             raise ValueError(f"There is no preset {preset!r}. {suggest(preset, published.PRESETS)}")
@@ -56,6 +64,8 @@ class MMPK:
             preset=preset,
             covariates=settings.covariates if covariates is None else covariates,
             biomarkers=settings.biomarkers if biomarkers is None else biomarkers,
+            fit_weight=fit_weight,
+            standardise=standardise,
             epochs=epochs,
             seed=seed,
         )
@@ -79,15 +89,23 @@ class PublishedMMPK:
     preset: str
     covariates: Sequence[str]
     biomarkers: Sequence[str]
+    fit_weight: float
+    standardise: bool
     epochs: int
     seed: int
 
     def __post_init__(self) -> None:
         _check_options(self)
+        if not 0 < self.fit_weight < math.inf:
+            raise ValueError(f"fit_weight is {self.fit_weight!r}. Use a positive number.")
 
     def estimate(self, problem: Problem, report: Report) -> Outcome:
         settings = replace(
-            published.PRESETS[self.preset], covariates=self.covariates, biomarkers=self.biomarkers
+            published.PRESETS[self.preset],
+            covariates=self.covariates,
+            biomarkers=self.biomarkers,
+            fit_weight=self.fit_weight,
+            standardise=self.standardise,
         )
         return published.estimate(problem, settings, self.epochs, report)
 

@@ -15,7 +15,7 @@ from pysciml.estimation.context import Report
 from pysciml.estimation.fitting import Outcome
 from pysciml.estimation.mmpk.epochs import run_epochs
 from pysciml.estimation.mmpk.features import Covariates
-from pysciml.estimation.mmpk.subjects import Patients, Samples, Subjects
+from pysciml.estimation.mmpk.subjects import Patients, Reading, Samples, Subjects
 from pysciml.estimation.prediction import Draws
 from pysciml.estimation.problem import Cases, Problem
 
@@ -33,6 +33,8 @@ class Preset:
     kl_weight: float
     weight_decay: float
     floor: float  # added to the observation that divides its squared error
+    fit_weight: float = 1.0
+    standardise: bool = False
 
 
 PRESETS = {
@@ -78,12 +80,17 @@ def estimate(problem: Problem, preset: Preset, epochs: int, report: Report) -> O
         np.flatnonzero(
             fitted & ((observed + preset.floor <= 0) | (problem.observations.censored[:, 0] != 0))
         ),
-        "DV is {0}, but the published loss divides by it, and needs a positive measurement. Set MDV 1, or use ps.MMPK().",
+        "DV is {0}, but the published loss divides by it and needs a positive measurement. "
+        "Set MDV 1, or use ps.MMPK().",
     )
+    typical = torch.zeros(problem.data.n_subjects, problem.n_effects, dtype=torch.float64)
+    everyone = Cases.whole(problem.schedule)
+    problem.solver.check(problem.solve(population.initial[None], everyone, typical[:, None]).failures)
     kind = Samples if preset.per_sample else Patients
-    subjects = kind(problem, Covariates.learn(problem.data, preset.covariates, ()), preset.biomarkers)
+    covariates = Covariates.learn(problem.data, preset.covariates, ())
+    subjects = kind(problem, Reading(covariates, preset.biomarkers, preset.standardise))
     subjects.prepare(len(etas), preset.batch)
-    weights = torch.where(fitted, 1 / (observed + preset.floor), 0)
+    weights = torch.where(fitted, preset.fit_weight / (observed + preset.floor), 0)
     theta, informed, training, stopped = _train(
         preset, subjects, etas, observed.nan_to_num(), weights, epochs, report
     )
@@ -98,16 +105,16 @@ def estimate(problem: Problem, preset: Preset, epochs: int, report: Report) -> O
     theta = _fit_errors(theta, subjects, _as_effects(problem, etas, mean))
 
     notes = [
-        "As published, the loss is not a likelihood: Omega and the errors describe the encoder's output, and there are no standard errors."
+        "The published loss is not a likelihood. Its typical values are biased, Omega and the errors only "
+        "describe the encoder's output, and there are no standard errors. Use it to compare, not to dose."
     ]
     if not stopped:
         notes.append(f"The loss was still falling within {_PATIENCE} epochs of the last, epoch {epochs}.")
     unidentified = population.free & ~informed
     unidentified[len(population.model.parameters) :] = False
     covariance = torch.full((len(theta), len(theta)), math.nan, dtype=torch.float64)
-    start = torch.zeros(problem.data.n_subjects, problem.n_effects, dtype=torch.float64)
     predictor = partial(PublishedPredictor, subjects, etas, mean.mean(0))
-    return Outcome(theta, start, covariance, unidentified, stopped, training, notes, predictor)
+    return Outcome(theta, typical, covariance, unidentified, stopped, training, notes, predictor)
 
 
 def _train(
@@ -133,7 +140,7 @@ def _train(
             eta = mean + (log_variance / 2).exp() * torch.randn_like(mean)
             subjects.fill_covariates()
             solution = problem.solve(theta[None], cases, _as_effects(problem, etas, eta)[:, None])
-            problem.solver.check(solution.failures)
+            # A draw too wild to solve gives no gradient, and the KL term reins the encoder in.
             rows = subjects.own_predictions(cases)
             samples = cases.batch.observations[rows]
             misfit = weights[samples] @ (observed[samples] - solution.predictions[rows, 0]).square()

@@ -1,10 +1,8 @@
-"""What the published method takes a subject to be: one sample for 5FU, one patient for sunitinib.
-
-As published, the encoders' inputs are in raw units.
-"""
+"""What the published method takes a subject to be: one sample for 5FU, one patient for sunitinib."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -13,9 +11,30 @@ import torch
 from torch import Tensor, nn
 
 from pysciml.data.schedule import Batch, ragged
-from pysciml.estimation.mmpk.encoders import PatientEncoder, SampleEncoder, TimeLSTM, affine, fill_in
-from pysciml.estimation.mmpk.features import Covariates, Visits
+from pysciml.estimation.mmpk.encoders import (
+    PatientEncoder,
+    SampleEncoder,
+    TimeLSTM,
+    affine,
+    fill_in,
+    silenced,
+)
+from pysciml.estimation.mmpk.features import Covariates, Scaler, Visits
 from pysciml.estimation.problem import Cases, Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Which columns the encoder reads. As published they stay in raw units."""
+
+    covariates: Covariates
+    biomarkers: Sequence[str]
+    standardise: bool
+    _scalers: dict[str, Scaler] = field(default_factory=dict)
+
+    def scale(self, kind: str, values: Tensor) -> Tensor:
+        """The first values of each kind, which are the training data's, set its scale."""
+        return self._scalers.setdefault(kind, Scaler(values))(values) if self.standardise else values
 
 
 class Subjects(ABC):
@@ -24,12 +43,12 @@ class Subjects(ABC):
     cases: Cases
     network: nn.Module
 
-    def __init__(self, problem: Problem, covariates: Covariates, biomarkers: Sequence[str]) -> None:
-        self.problem, self.covariates, self.biomarkers = problem, covariates, biomarkers
+    def __init__(self, problem: Problem, reading: Reading) -> None:
+        self.problem, self._reading = problem, reading
 
     def on(self, problem: Problem) -> Self:
         """Return another dataset as this network reads it."""
-        other = type(self)(problem, self.covariates, self.biomarkers)
+        other = type(self)(problem, self._reading)
         other.network = self.network
         return other
 
@@ -60,8 +79,8 @@ class Subjects(ABC):
 class Samples(Subjects):
     """Each sample is encoded from its value, the latest dose and the covariates on its row."""
 
-    def __init__(self, problem: Problem, covariates: Covariates, biomarkers: Sequence[str]) -> None:
-        super().__init__(problem, covariates, biomarkers)
+    def __init__(self, problem: Problem, reading: Reading) -> None:
+        super().__init__(problem, reading)
         data, schedule = problem.data, problem.schedule
         dose = (
             pd.Series(schedule.records["amount"])
@@ -69,8 +88,9 @@ class Samples(Subjects):
             .groupby(data.subject)
             .ffill()
         )
-        filled = [data.fill(column, forward=True) for column in covariates.read(data).T]
-        self._features = torch.tensor(np.column_stack([data.numbers("DV"), dose, *filled])[schedule.observed])
+        filled = [data.fill(column, forward=True) for column in reading.covariates.read(data).T]
+        features = np.column_stack([data.numbers("DV"), dose, *filled])[schedule.observed]
+        self._features = reading.scale("samples", torch.tensor(features))
         self._usable = problem.observations.measured[:, 0].numpy() & (schedule.endpoint == 0)
         self._samples = np.flatnonzero(self._usable)
         whole = Batch.whole(schedule)
@@ -111,21 +131,24 @@ class Patients(Subjects):
 
     network: PatientEncoder
 
-    def __init__(self, problem: Problem, covariates: Covariates, biomarkers: Sequence[str]) -> None:
-        super().__init__(problem, covariates, biomarkers)
+    def __init__(self, problem: Problem, reading: Reading) -> None:
+        super().__init__(problem, reading)
         data, everyone = problem.data, Cases.whole(problem.schedule)
-        self._static = covariates.baseline(data)
-        self._visits = Visits.read(problem.schedule, len(problem.solver.model.endpoints), biomarkers)
+        covariates = reading.covariates
+        self._static = reading.scale("covariates", covariates.baseline(data))
+        visits = Visits.read(problem.schedule, len(problem.solver.model.endpoints), reading.biomarkers)
+        self._visits = visits._replace(features=reading.scale("visits", visits.features))
         self.cases = everyone.take(np.flatnonzero(self._visits.known(everyone)[1]))
 
-        # The equations' covariates that some patient lacks. One that changes over time keeps the model's own rule.
+        # The learned fill-in enters the equations too, as the published weight does the allometry.
+        # A covariate that changes over time, or is not in its own units, keeps the model's rule.
         recorded, baseline = covariates.read(data), self._static.numpy()[data.subject]
         lacking = np.isnan(baseline).any(0) & ((recorded == baseline) | np.isnan(recorded)).all(0)
         in_equations = {c.name.upper(): c.name for c in problem.solver.model.covariates if not c.levels}
         self._lacking = {
             in_equations[name.upper()]: column
             for column, name in enumerate(covariates.columns)
-            if lacking[column] and name.upper() in in_equations
+            if lacking[column] and name.upper() in in_equations and not reading.standardise
         }
 
     def prepare(self, n_etas: int, batch_size: int) -> None:
@@ -140,9 +163,9 @@ class Patients(Subjects):
         visit_fill = fill_in(torch.tensor(by_number.to_numpy()), features.nanmean(0).nan_to_num())
         static_fill = fill_in(self._static[cases.batch.subjects].nanmean(0), self._static.nanmean(0))
         visits = TimeLSTM(visit_fill, 64, as_published=True)
-        self.network = PatientEncoder(
-            static_fill, affine(len(static_fill), 8), visits, affine(8 + 64, 2 * n_etas)
-        ).double()
+        # With raw heights and weights, a random head would start the etas in the tens.
+        head = silenced(nn.Linear(8 + 64, 2 * n_etas))
+        self.network = PatientEncoder(static_fill, affine(len(static_fill), 8), visits, head).double()
 
     def batches(self) -> Iterator[tuple[np.ndarray, Cases]]:
         return iter(self._batches)
