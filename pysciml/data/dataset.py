@@ -109,9 +109,15 @@ class Dataset:
         if name in ROLES and not self.has(name):
             return np.full(self.n_records, default, dtype=float)
         cells = self.column(name)
-        # What the reader left as text is no number: among decimal commas, 1.250 may mean 1250.
-        is_text = cells.dtype.kind == "O" and np.array([isinstance(cell, str) for cell in cells.tolist()])
-        values = np.where(is_text, np.nan, pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float))
+        values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float)
+        if cells.dtype.kind == "O":
+            # The reader leaves 1.250 as text among decimal commas, where it may mean 1250.
+            self.refuse(
+                np.isfinite(values) & [isinstance(cell, str) for cell in cells.tolist()],
+                "{0} is '{1}', but other cells have decimal commas. "
+                "Use one decimal mark, and no thousands separators.",
+                *(name, cells),
+            )
         self.refuse(
             cells.notna().to_numpy() & ~np.isfinite(values),
             "{0} is '{1}', which is not a plain finite number. {2}, or '.' if it is missing.",

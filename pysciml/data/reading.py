@@ -17,6 +17,7 @@ from pysciml.errors import DataError
 DataSource = Dataset | pd.DataFrame | str | PathLike[str]
 
 _MISSING = ("", ".", "NA", "N/A", "#N/A", "NAN", "NULL")
+_SUMMARIES = ("TOTAL", "GRAND TOTAL", "SUM", "MEAN", "AVERAGE", "MEDIAN")
 # A code above this, such as 99 or -1, could be a real ID, time, amount or rate.
 _HIGHEST_CODE_IN_EVENTS = -99
 
@@ -74,6 +75,10 @@ def _check_ids(raw: Dataset, cells: pd.Series) -> None:
         (raw.subject >= 0) & (typed != first),
         "the IDs {0} and {1} differ as text but are one number. Give each subject one ID of its own.",
         *(first, typed),
+    )
+    raw.refuse(
+        pd.Series(typed).isin([c for c in pd.unique(typed) if str(c).upper() in _SUMMARIES]).to_numpy(),
+        "this looks like a spreadsheet's summary row. Remove it, or give the subject another ID.",
     )
 
 

@@ -123,7 +123,8 @@ def test_minus_99_can_be_missing_anywhere(read):
         ("TIME,ID\n0,1\n#REF!,1\n", "row 3.*TIME is '#REF!'"),
         ("ID,TIME\n1.1,0\n1.10,1\n", "row 3.*IDs 1.1 and 1.10 differ as text"),
         ("ID;TIME;AMT\n1;0;1,250\n", "AMT is '1,250'"),
-        ("ID;TIME;AMT\n1;0,5;1.250\n", "AMT is '1.250'"),
+        ("ID;TIME;AMT\n1;0,5;1.250\n", "AMT is '1.250', but other cells have decimal commas"),
+        ("ID,TIME,DV\n1,1,2\n1,2,3\nTotal,3,5\n", "row 4.*summary row"),
         ("ID,TIME,DOSE,DV\n1,0,5,.\n1,1,5,2\n", "row 3.*both AMT and DV.*AMT is your column DOSE"),
     ],
 )
