@@ -3,6 +3,9 @@
 
 const State{N,T} = NTuple{N,T}
 
+# Unrolling more entries than this, as a long transit chain has, makes compiling take minutes.
+const MAX_UNROLLED = 64
+
 @inline zeros_like(::State{N,T}) where {N,T} = ntuple(_ -> zero(T), Val(N))
 @inline add(x::State{N}, y::State{N}) where {N} = ntuple(i -> x[i] + y[i], Val(N))
 @inline subtract(x::State{N}, y::State{N}) where {N} = ntuple(i -> x[i] - y[i], Val(N))
@@ -51,5 +54,15 @@ end
 
 "`A x`, for an exponential of the rate matrix or its integral."
 @generated function flow_product(::LinearModel{N,Pattern}, matrices, offset, x) where {N,Pattern}
-    return product_code(N, reachable(N, Pattern))
+    entries = reachable(N, Pattern)
+    length(entries) <= MAX_UNROLLED && return product_code(N, entries)
+    return :(@inline; ($([:(row_product(matrices, offset + $i, x)) for i in 1:N]...),))
+end
+
+@noinline function row_product(matrices, first, x::State{N,T}) where {N,T}
+    total = zero(T)
+    @inbounds for j in 1:N
+        total = muladd(matrices[first + (j - 1) * N], x[j], total)
+    end
+    return total
 end

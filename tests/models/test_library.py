@@ -91,3 +91,9 @@ def test_iiv_chooses_what_varies():
 def test_wrong_options(options, message):
     with pytest.raises(ps.ModelError, match=message):
         ps.models.compartmental(CL=1, V=2, **options)
+
+
+def test_a_long_transit_chain_with_equal_rates(engine):
+    model = ps.models.compartmental(1, "transit", transits=10, CL=2, V=1, KA=2, MTT=5)
+    expected = 100 * gamma(12, scale=0.5).pdf(TIMES) / 2
+    assert_allclose(ps.Solver(model, course(), engine=engine)(), expected, rtol=1e-9)
