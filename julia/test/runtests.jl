@@ -1,0 +1,12 @@
+using LinearAlgebra
+using PySciML
+using PySciML: Dual, Exact, LinearModel, seeded, value
+using Test
+
+include("support.jl")
+
+@testset "PySciML" begin
+    @testset "dual numbers" include("dual.jl")
+    @testset "exact stepper" include("exact.jl")
+    @testset "driver" include("driver.jl")
+end
