@@ -22,13 +22,22 @@ _MATCHING_DRAWS = 128
 
 @torch.no_grad()
 def find_posteriors(
-    problem: Problem, theta: Tensor, cases: Cases, start: Tensor, *, matches: int = 1
+    problem: Problem,
+    theta: Tensor,
+    cases: Cases,
+    start: Tensor,
+    *,
+    matches: int = 1,
+    tolerance: float = _GAIN_TOLERANCE,
 ) -> Gaussian:
-    """Refine `start` [member, effect] into each member's posterior, with `matches` rounds of importance draws."""
+    """Refine `start` [member, effect] into each member's posterior.
+
+    With no `matches` to importance draws, the mean is the mode, found until a step gains under `tolerance`.
+    """
     cases, results = cases.evidence, []
     for members in problem.parts(cases, _MATCHING_DRAWS):
         part = cases.take(members)
-        posterior = _laplace(problem, theta, part, start[members])
+        posterior = _laplace(problem, theta, part, start[members], tolerance)
         for _ in range(matches):
             posterior = _match_moments(problem, theta, part, posterior)
         results.append(posterior)
@@ -49,7 +58,7 @@ def gauss_newton(
     )
 
 
-def _laplace(problem: Problem, theta: Tensor, cases: Cases, start: Tensor) -> Gaussian:
+def _laplace(problem: Problem, theta: Tensor, cases: Cases, start: Tensor, tolerance: float) -> Gaussian:
     factor = problem.cholesky(theta)[0]
     # Draws from the prior rescue a start that is impossible, or lies on the wrong side of a lag.
     scattered = torch.special.ndtri(spread_uniforms(_STARTS - 2, problem.n_effects)) @ factor.T
@@ -77,7 +86,7 @@ def _laplace(problem: Problem, theta: Tensor, cases: Cases, start: Tensor) -> Ga
         )
         gain = (value - best[active]).numpy()
         best[active[gain > 0]], mode[active[gain > 0]] = value[gain > 0], point[gain > 0]
-        active = active[gain > _GAIN_TOLERANCE]
+        active = active[gain > tolerance]
         if not len(active):
             break
     return Gaussian(mode, whiten.T @ curvature @ whiten)

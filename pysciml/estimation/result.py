@@ -65,8 +65,7 @@ class Fit:
                 every one, the predicted one included: that is reconstruction, not prediction.
         """
         with reproducible(), torch.no_grad():
-            problem = self._problem(data)
-            return prediction.predict(problem, self._predictor(problem), given, level)
+            return prediction.predict(*self.bind(data), given, level)
 
     def simulate(self, data: DataSource | None = None, *, replicates: int = 1, seed: int = 0) -> pd.DataFrame:
         """Return new, simulated patients with the doses, sample times and covariates of `data`.
@@ -74,13 +73,13 @@ class Fit:
         `individual` is without residual error, `DV` is with it, and `observation` is the row of `data.observations`.
         """
         with reproducible(), torch.no_grad():
-            problem = self._problem(data)
-            return prediction.simulate(problem, self._predictor(problem), replicates, seed)
+            return prediction.simulate(*self.bind(data), replicates, seed)
 
-    def _problem(self, data: DataSource | None) -> Problem:
-        return Problem(
-            Solver(self.model, self.data if data is None else data, engine=self.engine, threads=self.threads)
-        )
+    def bind(self, data: DataSource | None = None) -> tuple[Problem, Predictor]:
+        """For diagnostics: the fitted model joined to `data`. The estimates are its initial theta."""
+        data = self.data if data is None else data
+        problem = Problem(Solver(self.model, data, engine=self.engine, threads=self.threads))
+        return problem, self._predictor(problem)
 
     def __repr__(self) -> str:
         table = self.estimates

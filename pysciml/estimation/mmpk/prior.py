@@ -20,6 +20,8 @@ FOLDS = 5
 _HIDDEN = 16
 # Times the square root of the number of subjects, which is how the pull of pure noise on a weight grows.
 _PENALTIES = torch.tensor([0.03, 0.1, 0.3, 0.6, 1.2], dtype=torch.float64)
+# In held-out log likelihood: an OFV of 4, as for one covariate at the 5% level.
+_LEAST_GAIN = 2
 _STEPS, _CHECK_EVERY, _RATE = 400, 10, 0.02
 
 
@@ -81,7 +83,7 @@ def train_prior(
         if step % _CHECK_EVERY == 0:
             unseen = (gains.detach() * held_out).sum(1)
             total, error = unseen.sum(1), unseen.std(1) * math.sqrt(len(covariates))
-            gain, penalty = total.masked_fill(total <= error, 0).max(0)
+            gain, penalty = total.masked_fill(total <= error.clamp(min=_LEAST_GAIN), 0).max(0)
             if gain > best_gain:
                 best_gain, best = (
                     float(gain),
