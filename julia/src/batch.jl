@@ -14,7 +14,7 @@ Only at a subject's `first` record are the constant ones read.
         first || input.variation != CONSTANT || continue
         source = arriving && input.variation == PREVIOUS_VALUE ? record - 1 : record
         latest = read_input(T, input, subject, draw, source, skipped)
-        changed = changed || !iszero(magnitude(latest - driver.inputs[i]))
+        changed = changed || !vanishes(latest - driver.inputs[i])
         driver.inputs[i] = latest
     end
     changed && constants!(driver.constants, driver.stepper.model, driver.inputs)
@@ -26,7 +26,6 @@ function walk!(driver::Driver{N,T}, batch::Batch, span::Span, subject, draw, ski
     stepper = driver.stepper
     stepper.failure = SOLVED
     output = span.output
-    x = ntuple(_ -> zero(T), Val(N))
     for row in span.first:(span.stop - 1)
         record = unsafe_load(batch.records, row + 1)
         first = row == span.first
@@ -37,18 +36,18 @@ function walk!(driver::Driver{N,T}, batch::Batch, span::Span, subject, draw, ski
                 load_inputs!(driver, batch, subject, draw, row, skipped; first, arriving) &&
                     !restarts && update_equations!(driver)
             end
-            arriving && (x = run_until!(driver, x, record.time))
+            arriving && run_until!(driver, record.time)
         end
-        restarts && (x = reset!(driver, record.time))
-        record.dose && (x = dose!(driver, x, record))
-        all_finite(x) || fail!(stepper, NOT_FINITE)
+        restarts && reset!(driver, record.time)
+        record.dose && dose!(driver, record)
+        all_finite(amounts(stepper)) || fail!(stepper, NOT_FINITE)
         if record.endpoint > 0
-            prediction = observe(stepper.model, driver.constants, x, record.time, record.endpoint)
+            prediction = observe(stepper.model, driver.constants, stepper.amounts, record.time, record.endpoint)
             isfinite(prediction) || fail!(stepper, NOT_FINITE)
             write_output(batch, output, draw, skipped, prediction)
             output += 1
         end
-        record.switch != 0 && (x = switch_row!(driver, x, record))
+        record.switch != 0 && switch_row!(driver, record)
         stepper.failure == SOLVED || return row
     end
     return -1

@@ -1,6 +1,6 @@
 # The event driver: doses, infusions, resets and steady state, for one subject at a time.
 #
-# It moves the amounts only through the stepper's `configure!`, `infuse!`, `advance`, `repeat_cycle`
+# It moves the amounts only through the stepper's `configure!`, `infuse!`, `advance!`, `repeat_cycle`
 # and `fixed_point`.
 
 # From about this many whole dosing cycles between two rows, `repeat_cycle` beats walking them.
@@ -56,7 +56,7 @@ end
     driver.off = starts_off(driver.stepper.model)
     driver.now = T(time)
     update_equations!(driver)
-    return baseline(driver)
+    return set_amounts!(driver.stepper, baseline(driver))
 end
 
 "The train with the first event due by `time` (0 if none), and whether it is the end of an infusion."
@@ -74,48 +74,51 @@ end
     return first, ends
 end
 
-@inline function move_to!(driver::Driver, x, time)
+@inline function move_to!(driver::Driver, time)
     span = time - driver.now
     driver.now = time
-    return iszero(magnitude(span)) ? x : advance(driver.stepper, x, span)
+    vanishes(span) || advance!(driver.stepper, span, driver.stepper.flowing)
+    return nothing
 end
 
 "Jump from an arrival of the only pending train over `count` whole cycles."
-@noinline function skip_cycles!(driver::Driver{N,T}, x, train, count) where {N,T}
+@noinline function skip_cycles!(driver::Driver{N,T}, train, count) where {N,T}
     stepper, interval = driver.stepper, train.interval
-    x = repeat_cycle(stepper, x -> cycle(stepper, train, driver.off, x, T(interval)), x, interval, count)
+    once(x) = cycle(stepper, train, driver.off, x, T(interval))
+    set_amounts!(stepper, repeat_cycle(stepper, once, amounts(stepper), interval, count))
     train.next += count
     train.oldest += count
     driver.now = arrival(train, train.next)
-    return x
+    return nothing
 end
 
-@inline function deliver!(driver::Driver, x, train, horizon)
-    x = move_to!(driver, x, arrival(train, train.next))
+@inline function deliver!(driver::Driver, train, horizon)
+    move_to!(driver, arrival(train, train.next))
     switch!(driver, train.compartment, false)
     ahead = horizon - value(driver.now)
     if driver.pending == 1 && train.next < train.last && ahead >= CYCLES_WORTH_SKIPPING * train.interval &&
        train.next - train.oldest == overlap(train)
         count = unsafe_trunc(Int, min(ahead / train.interval, Float64(train.last - train.next)))
-        x = skip_cycles!(driver, x, train, count)
+        skip_cycles!(driver, train, count)
     end
     train.next += 1
-    is_bolus(train) || return x
+    is_bolus(train) || return nothing
     train.oldest = train.next
-    return add_at(x, train.compartment, train.amount)
+    @inbounds driver.stepper.amounts[train.compartment] += train.amount
+    return nothing
 end
 
 "Move to a row's `time`. As in NONMEM, a lagged or additional dose due just then comes before the row."
-@inline function run_until!(driver::Driver{N,T}, x, time) where {N,T}
+@inline function run_until!(driver::Driver{N,T}, time) where {N,T}
     while true
         i, ends = next_event(driver, time)
-        i == 0 && return move_to!(driver, x, T(time))
+        i == 0 && return move_to!(driver, T(time))
         train = @inbounds driver.trains[i]
         if ends
-            x = move_to!(driver, x, arrival(train, train.oldest) + train.duration)
+            move_to!(driver, arrival(train, train.oldest) + train.duration)
             train.oldest += 1
         else
-            x = deliver!(driver, x, train, time)
+            deliver!(driver, train, time)
         end
         is_finished(train) && retire!(driver, i)
         is_bolus(train) || update_infusions!(driver)
@@ -130,17 +133,18 @@ end
 end
 
 "Take in a dose row. Its doses are delivered by `run_until!`."
-@inline function dose!(driver::Driver{N,T}, x, record::Record) where {N,T}
+@inline function dose!(driver::Driver{N,T}, record::Record) where {N,T}
     record.steady == 1 && (driver.pending = 0)
     driver.pending == length(driver.trains) && push!(driver.trains, Train{T}())
     train = @inbounds driver.trains[driver.pending += 1]
     failure = prescribe!(train, record, dosing(driver.stepper.model, driver.constants, record.compartment)...)
-    failure == SOLVED || (driver.stepper.failure = failure)
-    return failure == SOLVED && record.steady > 0 ? steady_dose!(driver, x, train, record) : x
+    failure == SOLVED || return fail!(driver.stepper, failure)
+    record.steady > 0 && steady_dose!(driver, train, record)
+    return nothing
 end
 
-@noinline function steady_dose!(driver::Driver{N,T}, x, train, record) where {N,T}
-    stepper = driver.stepper
+@noinline function steady_dose!(driver::Driver{N,T}, train, record) where {N,T}
+    stepper, x = driver.stepper, amounts(driver.stepper)
     sinks(stepper.model)[train.compartment] && fail!(stepper, NO_STEADY_STATE)
     switch!(driver, train.compartment, false)
     if record.steady == 1
@@ -153,11 +157,12 @@ end
     end
     (is_endless(record) || is_finished(train)) && retire!(driver, driver.pending)
     update_infusions!(driver)
-    return steady
+    return set_amounts!(stepper, steady)
 end
 
 "Act on a row's switch, after any observation on it."
-@inline function switch_row!(driver::Driver, x, record::Record)
+@noinline function switch_row!(driver::Driver, record::Record)
     switch!(driver, record.compartment, record.switch < 0)
-    return choose(driver.off, zeros_like(x), x)
+    x = amounts(driver.stepper)
+    return set_amounts!(driver.stepper, choose(driver.off, zeros_like(x), x))
 end

@@ -10,12 +10,14 @@ const LEVELS = 40
 
 mutable struct Exact{N,T,M<:LinearModel{N}}
     const model::M
+    const amounts::Vector{T}       # x, changed in place: copying it between calls costs more than a step
     const rates::Vector{T}         # K
     const exponentials::Vector{T}  # exp(K h 2^level), filled as far as needed
     const integrals::Vector{T}     # their integrals over time, filled only under an inflow
     n_exponentials::Int
     n_integrals::Int
     step::Float64
+    frequency::Float64             # 1 / h
     production::State{N,T}
     inflow::State{N,T}             # u: production plus infusions
     flowing::Bool
@@ -23,9 +25,9 @@ mutable struct Exact{N,T,M<:LinearModel{N}}
 end
 
 function Exact{T}(model::LinearModel{N}) where {N,T}
-    table() = Vector{T}(undef, N * N * LEVELS)
+    table() = zeros(T, N * N * LEVELS)
     none = ntuple(_ -> zero(T), Val(N))
-    return Exact(model, zeros(T, N * N), table(), table(), 0, 0, 1.0, none, none, false, SOLVED)
+    return Exact(model, zeros(T, N), zeros(T, N * N), table(), table(), 0, 0, 1.0, 1.0, none, none, false, SOLVED)
 end
 
 "Note why the solve cannot go on, unless there is an earlier reason."
@@ -49,7 +51,8 @@ function configure!(stepper::Exact{N,T}, q, off) where {N,T}
     stepper.production = choose(off, zeros_like(stepper.production), production(stepper.model, q))
     (isfinite(norm) && all_finite(stepper.production)) || fail!(stepper, NOT_FINITE)
     # A power of two, so that whole hours leave no remainder.
-    stepper.step = 1 / (32 * power_of_two_below(clamp(norm, 1e-30, 1e300)))
+    stepper.frequency = 32 * power_of_two_below(clamp(norm, 1e-30, 1e300))
+    stepper.step = 1 / stepper.frequency
     stepper.n_exponentials = stepper.n_integrals = 0
     return nothing
 end
@@ -64,63 +67,68 @@ function infuse!(stepper::Exact, infusions, off)
 end
 
 "`x` after a `span` of at most one step, under the inflow `u`."
-@inline function taylor(stepper::Exact{N}, x, u, span) where {N}
-    slope = add(rate_product(stepper.model, stepper.rates, 0, x), u)
+@inline function taylor(stepper::Exact{N}, x, u, span, shape) where {N}
+    slope = add(rate_product(stepper.model, stepper.rates, 0, x, shape), u)
     series = slope
     # Eight terms reach rounding error; a longer chain needs more for its far end to be reached at all.
     for order in max(8, N + 2):-1:2
-        series = add_scaled(slope, span * (1 / order), rate_product(stepper.model, stepper.rates, 0, series))
+        series = add_scaled(slope, span * (1 / order), rate_product(stepper.model, stepper.rates, 0, series, shape))
     end
     return add_scaled(x, span, series)
 end
 
 "Fill `levels` levels of the exponentials or, if `integral`, of their integrals."
-@noinline function extend!(stepper::Exact{N,T}, levels, integral::Bool) where {N,T}
+@noinline function extend!(stepper::Exact{N,T}, levels, ::Val{integral}) where {N,T,integral}
     table = integral ? stepper.integrals : stepper.exponentials
     filled = integral ? stepper.n_integrals : stepper.n_exponentials
     none = zeros_like(stepper.inflow)
-    if filled == 0
-        for j in 1:N
-            unit = add_at(none, j, 1.0)
-            x, u = integral ? (none, unit) : (unit, none)
-            set_column!(table, 0, j, taylor(stepper, x, u, T(stepper.step)))
-        end
+    filled == 0 && fill_columns!(stepper.model, table, 0) do j, shape
+        unit = add_at(none, j, 1.0)
+        taylor(stepper, integral ? none : unit, integral ? unit : none, stepper.step, shape)
     end
-    for level in max(filled, 1):(levels - 1), j in 1:N
+    for level in max(filled, 1):(levels - 1)
         below = (level - 1) * N * N
-        half = column(table, below, j, Val(N))
-        whole = flow_product(stepper.model, stepper.exponentials, below, half)
-        set_column!(table, level * N * N, j, integral ? add(whole, half) : whole)
+        fill_columns!(stepper.model, table, level * N * N) do j, shape
+            half = column(table, below, j, Val(N))
+            whole = flow_product(stepper.model, stepper.exponentials, below, half, shape)
+            integral ? add(whole, half) : whole
+        end
     end
     integral ? (stepper.n_integrals = levels) : (stepper.n_exponentials = levels)
     return nothing
 end
 
-"`x` after `span`. Without `flowing` the inflow is left out, which gives `exp(K span) x`."
-@noinline function advance(stepper::Exact{N,T}, x::State{N,T}, span::T, flowing::Bool) where {N,T}
+@inline amounts(stepper::Exact{N}) where {N} = column(stepper.amounts, 0, 1, Val(N))
+@inline set_amounts!(stepper::Exact, x) = set_column!(stepper.amounts, 0, 1, x)
+
+"Move the amounts on by `span`. Without `flowing` the inflow is left out, which gives `exp(K span) x`."
+@noinline function advance!(stepper::Exact{N,T}, span::T, flowing::Bool) where {N,T}
     # Events that tie can leave a span just under zero; its derivatives still count.
-    span = span - min(value(span), 0.0)
-    steps = value(span) / stepper.step
-    if !(steps < 2.0^LEVELS)
-        fail!(stepper, TOO_FAST)
-        return x
-    end
+    value(span) < 0 && (span -= value(span))
+    steps = value(span) * stepper.frequency
+    steps < 2.0^LEVELS || return fail!(stepper, TOO_FAST)
     bits = unsafe_trunc(Int, steps)
     remainder = span - bits * stepper.step
     levels = 64 - leading_zeros(bits)
-    levels > stepper.n_exponentials && extend!(stepper, levels, false)
-    flowing && levels > stepper.n_integrals && extend!(stepper, levels, true)
+    levels > stepper.n_exponentials && extend!(stepper, levels, Val(false))
+    flowing && levels > stepper.n_integrals && extend!(stepper, levels, Val(true))
+    x = amounts(stepper)
     while bits != 0
         offset = trailing_zeros(bits) * N * N
-        x = flow_product(stepper.model, stepper.exponentials, offset, x)
-        flowing && (x = add(x, flow_product(stepper.model, stepper.integrals, offset, stepper.inflow)))
+        x = flow_product(stepper.model, stepper.exponentials, offset, x, nothing)
+        flowing && (x = add(x, flow_product(stepper.model, stepper.integrals, offset, stepper.inflow, nothing)))
         bits &= bits - 1
     end
-    iszero(magnitude(remainder)) && return x
-    return taylor(stepper, x, flowing ? stepper.inflow : zeros_like(x), remainder)
+    vanishes(remainder) || (x = taylor(stepper, x, flowing ? stepper.inflow : zeros_like(x), remainder, nothing))
+    return set_amounts!(stepper, x)
 end
 
-@inline advance(stepper::Exact, x, span) = advance(stepper, x, span, stepper.flowing)
+"`x` after `span`. This overwrites the stepper's amounts."
+@noinline function advance(stepper::Exact, x, span, flowing=stepper.flowing)
+    set_amounts!(stepper, x)
+    advance!(stepper, span, flowing)
+    return amounts(stepper)
+end
 
 "`x` after `count` runs of `cycle`, a map over one `interval`, in about `2 log2(count)` advances."
 function repeat_cycle(stepper::Exact{N,T}, cycle::F, x, interval, count) where {N,T,F}

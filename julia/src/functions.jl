@@ -5,24 +5,24 @@
 
 exponential(x::Float64) = exp(x)
 function exponential(x::Dual)
-    result = exp(x.value)
+    result = exp(value(x))
     return chain(x, result, result)
 end
 
 logarithm(x::Float64) = x < 0 ? NaN : log(x)
-logarithm(x::Dual) = chain(x, logarithm(x.value), inv(x.value))
+logarithm(x::Dual) = chain(x, logarithm(value(x)), inv(value(x)))
 
 power(x::Float64, p::Float64) = x < 0 && !isinteger(p) ? NaN : x^p
 
 # An empty compartment under a Hill exponent below 1 has an infinite slope but does not move.
 function power(x::Dual, p::Float64)
-    result = power(x.value, p)
-    return chain(x, result, iszero(x.value) ? Float64(isone(p)) : p * result / x.value)
+    result = power(value(x), p)
+    return chain(x, result, iszero(value(x)) ? Float64(isone(p)) : p * result / value(x))
 end
 
 function power(x::Dual{W}, p::Dual{W}) where {W}
-    result = power(x, p.value)
-    return x.value > 0 ? result + chain(p, 0.0, result.value * log(x.value)) : result
+    result = power(x, value(p))
+    return value(x) > 0 ? result + chain(p, 0.0, value(result) * log(value(x))) : result
 end
 
 power(x::Float64, p::Dual{W}) where {W} = power(Dual{W}(x), p)

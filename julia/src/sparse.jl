@@ -6,21 +6,24 @@ const State{N,T} = NTuple{N,T}
 # Unrolling more entries than this, as a long transit chain has, makes compiling take minutes.
 const MAX_UNROLLED = 64
 
-@inline zeros_like(::State{N,T}) where {N,T} = ntuple(_ -> zero(T), Val(N))
-@inline add(x::State{N}, y::State{N}) where {N} = ntuple(i -> x[i] + y[i], Val(N))
-@inline subtract(x::State{N}, y::State{N}) where {N} = ntuple(i -> x[i] - y[i], Val(N))
-@inline add_scaled(x::State{N}, a, y::State{N}) where {N} = ntuple(i -> muladd(a, y[i], x[i]), Val(N))
-@inline add_at(x::State{N}, at, amount) where {N} = ntuple(i -> i == at ? x[i] + amount : x[i], Val(N))
-@inline choose(mask, x::State{N}, y::State{N}) where {N} = ntuple(i -> mask[i] ? x[i] : y[i], Val(N))
-@inline total_magnitude(x::State{N}) where {N} = +(ntuple(i -> magnitude(x[i]), Val(N))...)
-@inline all_finite(x::State{N}) where {N} = isfinite(+(ntuple(i -> value(x[i]), Val(N))...))
+"`ntuple`, but `f` is always inlined, which the compiler will not choose for dual numbers."
+@generated unrolled(f::F, ::Val{N}) where {F,N} = :(@inline; ($([:(@inline f($i)) for i in 1:N]...),))
+
+@inline zeros_like(::State{N,T}) where {N,T} = unrolled(_ -> zero(T), Val(N))
+@inline add(x::State{N}, y::State{N}) where {N} = unrolled(i -> x[i] + y[i], Val(N))
+@inline subtract(x::State{N}, y::State{N}) where {N} = unrolled(i -> x[i] - y[i], Val(N))
+@inline add_scaled(x::State{N}, a, y::State{N}) where {N} = unrolled(i -> muladd(a, y[i], x[i]), Val(N))
+@inline add_at(x::State{N}, at, amount) where {N} = unrolled(i -> i == at ? x[i] + amount : x[i], Val(N))
+@inline choose(mask, x::State{N}, y::State{N}) where {N} = unrolled(i -> mask[i] ? x[i] : y[i], Val(N))
+@inline total_magnitude(x::State{N}) where {N} = +(unrolled(i -> magnitude(x[i]), Val(N))...)
+@inline all_finite(x::State{N}) where {N} = isfinite(+(unrolled(i -> value(x[i]), Val(N))...))
 
 @inline function column(matrices, offset, j, ::Val{N}) where {N}
-    return ntuple(i -> @inbounds(matrices[offset + (j - 1) * N + i]), Val(N))
+    return unrolled(i -> @inbounds(matrices[offset + (j - 1) * N + i]), Val(N))
 end
 
 @inline function set_column!(matrices, offset, j, x::State{N}) where {N}
-    ntuple(i -> @inbounds(matrices[offset + (j - 1) * N + i] = x[i]), Val(N))
+    unrolled(i -> @inbounds(matrices[offset + (j - 1) * N + i] = x[i]), Val(N))
     return nothing
 end
 
@@ -47,16 +50,40 @@ function product_code(N, pattern)
     return :(@inline; @inbounds ($(rows...),))
 end
 
-"`K x`, for the rate matrix."
-@generated function rate_product(::LinearModel{N,Pattern}, matrices, offset, x) where {N,Pattern}
-    return product_code(N, Pattern)
+"""
+The states that can be filled in a vector: `Val(j)` stands for column `j` of an exponential, and
+anything else for a full vector.
+"""
+filled_states(N, pattern, ::Type{Val{J}}) where {J} = [i for (i, j) in reachable(N, pattern) if j == J]
+filled_states(N, pattern, _) = collect(1:N)
+
+"`K x`, for the rate matrix. Only the `filled_states` of `shape` are read."
+@generated function rate_product(::LinearModel{N,Pattern}, matrices, offset, x, shape) where {N,Pattern}
+    filled = filled_states(N, Pattern, shape)
+    return product_code(N, [entry for entry in Pattern if entry[2] in filled])
 end
 
 "`A x`, for an exponential of the rate matrix or its integral."
-@generated function flow_product(::LinearModel{N,Pattern}, matrices, offset, x) where {N,Pattern}
-    entries = reachable(N, Pattern)
-    length(entries) <= MAX_UNROLLED && return product_code(N, entries)
+@generated function flow_product(::LinearModel{N,Pattern}, matrices, offset, x, shape) where {N,Pattern}
+    entries, filled = reachable(N, Pattern), filled_states(N, Pattern, shape)
+    length(entries) <= MAX_UNROLLED && return product_code(N, [entry for entry in entries if entry[2] in filled])
     return :(@inline; ($([:(row_product(matrices, offset + $i, x)) for i in 1:N]...),))
+end
+
+"Set each column `j` of an exponential to `f(j, shape)`. In a small, sparse one the empty entries cost nothing."
+@generated function fill_columns!(f::F, ::LinearModel{N,Pattern}, matrices, offset) where {F,N,Pattern}
+    entries = reachable(N, Pattern)
+    if length(entries) == N * N || length(entries) > MAX_UNROLLED ÷ 2
+        return :(@inline; for j in 1:N; set_column!(matrices, offset, j, @inline f(j, nothing)); end)
+    end
+    code = Expr(:block, :(@inline))
+    for j in 1:N
+        push!(code.args, :(x = @inline f($j, Val($j))))
+        for i in filled_states(N, Pattern, Val{j})
+            push!(code.args, :(@inbounds matrices[offset + $((j - 1) * N + i)] = x[$i]))
+        end
+    end
+    return :($code; nothing)
 end
 
 @noinline function row_product(matrices, first, x::State{N,T}) where {N,T}

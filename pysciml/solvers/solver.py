@@ -84,7 +84,7 @@ class Solver:
             self.batch, {name: self._as_input(name, value) for name, value in (values or {}).items()}
         )
         self.check(solution.failures)
-        return solution.predictions[:, 0]
+        return solution.predictions.squeeze(1)
 
     def solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int = 1) -> Solution:
         """For estimators: solve any subjects for several draws at once. Failures are returned, not raised."""

@@ -125,11 +125,8 @@ class _Solve(torch.autograd.Function):
 
 def _contract(batch: Batch, jacobian: torch.Tensor, cotangent: torch.Tensor) -> torch.Tensor:
     """Return the vector-Jacobian product for each [member, draw, direction]."""
-    terms = (jacobian * cotangent[..., None]).numpy()
-    totals = np.zeros((len(batch), *terms.shape[1:]))
-    sampled = batch.counts > 0
-    totals[sampled] = np.add.reduceat(terms, batch.spans[sampled, 2])
-    return torch.from_numpy(totals)
+    terms = (jacobian * cotangent[..., None]).flatten(1).numpy()
+    return torch.from_numpy(batch.totals @ terms).view(len(batch), *jacobian.shape[1:])
 
 
 def _record_gradient(
