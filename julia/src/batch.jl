@@ -7,7 +7,7 @@ const RECORDS_PER_THREAD = 1000
 Read the inputs that apply on the way to `record` (`arriving`) or at it, and return whether any changed.
 Only at a subject's `first` record are the constant ones read.
 """
-@inline function load_inputs!(driver::Driver{N,T}, batch, subject, draw, record, skipped; first, arriving) where {N,T}
+@noinline function load_inputs!(driver::Driver{N,T}, batch, subject, draw, record, skipped; first, arriving) where {N,T}
     changed = first
     @inbounds for i in eachindex(driver.inputs)
         input = unsafe_load(batch.inputs, i)
@@ -29,16 +29,15 @@ function walk!(driver::Driver{N,T}, batch::Batch, span::Span, subject, draw, ski
     for row in span.first:(span.stop - 1)
         record = unsafe_load(batch.records, row + 1)
         first = row == span.first
-        restarts = first || record.reset
-        for arriving in (true, false)
-            arriving && restarts && continue
-            if first || varies
-                load_inputs!(driver, batch, subject, draw, row, skipped; first, arriving) &&
-                    !restarts && update_equations!(driver)
-            end
-            arriving && run_until!(driver, record.time)
+        if first || record.reset
+            load_inputs!(driver, batch, subject, draw, row, skipped; first, arriving=false)
+            reset!(driver, record.time)
+        else
+            changes(arriving) = varies && load_inputs!(driver, batch, subject, draw, row, skipped; first, arriving)
+            changes(true) && update_equations!(driver)
+            run_until!(driver, record.time)
+            changes(false) && update_equations!(driver)
         end
-        restarts && reset!(driver, record.time)
         record.dose && dose!(driver, record)
         all_finite(amounts(stepper)) || fail!(stepper, NOT_FINITE)
         if record.endpoint > 0

@@ -21,7 +21,7 @@ function Driver{T}(model::LinearModel{N}) where {N,T}
     n_inputs, n_constants = sizes(model)
     stepper = Exact{T}(model)
     off = ntuple(_ -> false, Val(N))
-    return Driver(stepper, zeros(T, n_inputs), zeros(T, n_constants), Train{T}[], 0, off, zero(T))
+    return Driver(stepper, aligned_zeros(T, n_inputs), aligned_zeros(T, n_constants), Train{T}[], 0, off, zero(T))
 end
 
 @noinline function update_infusions!(driver::Driver{N,T}) where {N,T}
@@ -74,13 +74,6 @@ end
     return first, ends
 end
 
-@inline function move_to!(driver::Driver, time)
-    span = time - driver.now
-    driver.now = time
-    vanishes(span) || advance!(driver.stepper, span, driver.stepper.flowing)
-    return nothing
-end
-
 "Jump from an arrival of the only pending train over `count` whole cycles."
 @noinline function skip_cycles!(driver::Driver{N,T}, train, count) where {N,T}
     stepper, interval = driver.stepper, train.interval
@@ -92,8 +85,8 @@ end
     return nothing
 end
 
+"Start the dose that has just arrived. Nothing else happens until `horizon`, if this train is alone."
 @inline function deliver!(driver::Driver, train, horizon)
-    move_to!(driver, arrival(train, train.next))
     switch!(driver, train.compartment, false)
     ahead = horizon - value(driver.now)
     if driver.pending == 1 && train.next < train.last && ahead >= CYCLES_WORTH_SKIPPING * train.interval &&
@@ -112,14 +105,13 @@ end
 @inline function run_until!(driver::Driver{N,T}, time) where {N,T}
     while true
         i, ends = next_event(driver, time)
-        i == 0 && return move_to!(driver, T(time))
+        moment = i == 0 ? T(time) : event_time(@inbounds(driver.trains[i]), ends)
+        span = moment - driver.now
+        driver.now = moment
+        vanishes(span) || advance!(driver.stepper, span, driver.stepper.flowing)
+        i == 0 && return nothing
         train = @inbounds driver.trains[i]
-        if ends
-            move_to!(driver, arrival(train, train.oldest) + train.duration)
-            train.oldest += 1
-        else
-            deliver!(driver, train, time)
-        end
+        ends ? (train.oldest += 1) : deliver!(driver, train, time)
         is_finished(train) && retire!(driver, i)
         is_bolus(train) || update_infusions!(driver)
     end

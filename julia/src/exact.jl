@@ -25,9 +25,10 @@ mutable struct Exact{N,T,M<:LinearModel{N}}
 end
 
 function Exact{T}(model::LinearModel{N}) where {N,T}
-    table() = zeros(T, N * N * LEVELS)
+    table() = aligned_zeros(T, N * N * LEVELS)
     none = ntuple(_ -> zero(T), Val(N))
-    return Exact(model, zeros(T, N), zeros(T, N * N), table(), table(), 0, 0, 1.0, 1.0, none, none, false, SOLVED)
+    amounts, rates = aligned_zeros(T, N), aligned_zeros(T, N * N)
+    return Exact(model, amounts, rates, table(), table(), 0, 0, 1.0, 1.0, none, none, false, SOLVED)
 end
 
 "Note why the solve cannot go on, unless there is an earlier reason."
@@ -102,7 +103,7 @@ end
 @inline set_amounts!(stepper::Exact, x) = set_column!(stepper.amounts, 0, 1, x)
 
 "Move the amounts on by `span`. Without `flowing` the inflow is left out, which gives `exp(K span) x`."
-@noinline function advance!(stepper::Exact{N,T}, span::T, flowing::Bool) where {N,T}
+@inline function advance!(stepper::Exact{N,T}, span::T, flowing::Bool) where {N,T}
     # Events that tie can leave a span just under zero; its derivatives still count.
     value(span) < 0 && (span -= value(span))
     steps = value(span) * stepper.frequency

@@ -18,6 +18,9 @@ const MAX_UNROLLED = 64
 @inline total_magnitude(x::State{N}) where {N} = +(unrolled(i -> magnitude(x[i]), Val(N))...)
 @inline all_finite(x::State{N}) where {N} = isfinite(+(unrolled(i -> value(x[i]), Val(N))...))
 
+"Julia starts only its larger arrays on a cache line, which also keeps threads off each other's lines."
+aligned_zeros(T, n) = resize!(zeros(T, max(n, 512)), n)
+
 @inline function column(matrices, offset, j, ::Val{N}) where {N}
     return unrolled(i -> @inbounds(matrices[offset + (j - 1) * N + i]), Val(N))
 end

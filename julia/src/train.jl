@@ -26,6 +26,8 @@ const MAX_CYCLES_PENDING = 1000
 
 @inline is_bolus(train::Train) = iszero(value(train.duration))
 @inline arrival(train::Train, dose) = train.start + dose * train.interval
+@inline next_end(train::Train) = arrival(train, train.oldest) + train.duration
+@inline event_time(train::Train, ends) = ends ? next_end(train) : arrival(train, train.next)
 @inline is_finished(train::Train) = train.oldest > train.last
 
 "How many earlier infusions still run when a dose arrives, once dosing is regular."

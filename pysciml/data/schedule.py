@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from pysciml.data.dataset import Dataset, show
 
@@ -224,12 +223,6 @@ class Batch:
     def observations(self) -> np.ndarray:
         """Each prediction's observation in the dataset."""
         return self.schedule.first_observation[self.subjects][self.owner] + self.position
-
-    @cached_property
-    def totals(self) -> csr_array:
-        """The matrix [member, prediction] that sums each member's predictions."""
-        n, bounds = len(self.owner), np.append(0, np.cumsum(self.counts))
-        return csr_array((np.ones(n), np.arange(n), bounds), shape=(len(self), n))
 
     @cached_property
     def spans(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import csc_array
 from torch.autograd.function import once_differentiable
 
 from pysciml.data.schedule import Batch, ragged
@@ -125,8 +126,12 @@ class _Solve(torch.autograd.Function):
 
 def _contract(batch: Batch, jacobian: torch.Tensor, cotangent: torch.Tensor) -> torch.Tensor:
     """Return the vector-Jacobian product for each [member, draw, direction]."""
-    terms = (jacobian * cotangent[..., None]).flatten(1).numpy()
-    return torch.from_numpy(batch.totals @ terms).view(len(batch), *jacobian.shape[1:])
+    n, draws, directions = jacobian.shape
+    # One sparse product weights and sums in a single pass.
+    jobs = (batch.owner * draws + np.arange(draws)[:, None]).ravel("F")
+    entries = (cotangent.numpy().ravel(), jobs, np.arange(n * draws + 1))
+    totals = csc_array(entries, (len(batch) * draws, n * draws)) @ jacobian.flatten(0, 1).numpy()
+    return torch.from_numpy(totals).view(len(batch), draws, directions)
 
 
 def _record_gradient(
