@@ -104,6 +104,16 @@ class Residuals:
             self.samples.logarithmic, predictions * (sd * normals).exp(), predictions + sd * normals
         )
 
+    def errors(self, predictions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """On the scale where the error is normal: each error, its SD, and the scale's slope there.
+
+        The error is NaN for a sample that has none: one that is not measured, or is censored.
+        """
+        samples = self.samples
+        centre, sd = self._centre_and_sd(predictions)
+        errors = (samples.value - centre).masked_fill(~samples.measured | (samples.censored != 0), math.nan)
+        return errors, sd, torch.where(samples.logarithmic, 1 / predictions, 1)
+
     def _centre_and_sd(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
         centre, proportional = predictions, self.proportional_sd * predictions
         if self.samples.logarithmic.any():

@@ -1,5 +1,6 @@
 """Predicting observations from what is given of a patient, and simulating new patients."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from pysciml.data.schedule import Batch, Schedule
 from pysciml.errors import DataError, suggest
+from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.sampling import spread_uniforms, weighted_quantiles
 from pysciml.solvers.interface import Solution
@@ -37,12 +39,33 @@ class Predictor(Protocol):
         """Solve the cases at draws of their random effects, given their evidence."""
 
 
+class PosteriorPredictor:
+    """Knows nothing beyond the population values: each posterior comes from the likelihood alone."""
+
+    by_visit = False
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self.simulation_mean = torch.zeros(problem.n_effects, dtype=torch.float64)
+
+    def start(self, cases: Cases) -> Tensor:
+        """Return where the search for each member's posterior begins."""
+        return self.simulation_mean.expand(len(cases), -1)
+
+    def draw(self, cases: Cases, uniforms: Tensor) -> Draws:
+        problem, theta = self._problem, self._problem.population.initial[None]
+        effects, density = find_posteriors(problem, theta, cases, self.start(cases)).propose(uniforms)
+        solution = problem.solve(theta, cases, effects)
+        joint = problem.log_likelihood(theta, cases, solution) + problem.log_prior(theta, effects)
+        return Draws(solution, joint - density)
+
+
 def predict(problem: Problem, predictor: Predictor, given: Given, level: float) -> pd.DataFrame:
     if given not in get_args(Given):
         raise ValueError(f"given cannot be {given!r}. {suggest(given, get_args(Given))}")
     if not 0 < level < 1:
         raise ValueError(f"level is {level}. Give the interval's probability, such as 0.9.")
-    table = _describe_samples(problem)
+    table = describe_samples(problem)
     theta = problem.population.initial[None]
     levels = torch.tensor([0.5, (1 - level) / 2, (1 + level) / 2], dtype=torch.float64)
     uniforms = spread_uniforms(_DRAWS, 1 + problem.n_effects)
@@ -82,17 +105,34 @@ def _cases(schedule: Schedule, given: Given, by_visit: bool) -> tuple[Cases, np.
 
 
 def simulate(problem: Problem, predictor: Predictor, replicates: int, seed: int) -> pd.DataFrame:
-    table = _describe_samples(problem).drop(columns="DV")
-    if not 1 <= replicates <= MAX_SIMULATED_VALUES / len(table):
+    table = describe_samples(problem).drop(columns="DV")
+    check_replicates(problem, replicates)
+    individual, observed = np.empty((2, replicates, len(table)))
+    for samples, without_error, with_error in simulate_in_parts(problem, predictor, replicates, seed):
+        individual[:, samples], observed[:, samples] = without_error.T, with_error.T
+    rows = np.tile(np.arange(len(table)), replicates)
+    table = table.take(rows).reset_index(drop=True)
+    table.insert(0, "replicate", np.repeat(np.arange(1, replicates + 1), len(individual.T)))
+    return table.assign(observation=rows, individual=individual.ravel(), DV=observed.ravel())
+
+
+def check_replicates(problem: Problem, replicates: int, least: int = 1) -> None:
+    most = MAX_SIMULATED_VALUES // problem.data.n_observations
+    if not isinstance(replicates, int | np.integer) or not least <= replicates <= most:
         raise ValueError(
-            f"replicates is {replicates}. Use 1 to {MAX_SIMULATED_VALUES // len(table):,}, which gives the limit of "
+            f"replicates is {replicates}. Use {least} to {most:,}, which gives the limit of "
             f"{MAX_SIMULATED_VALUES:,} values."
         )
+
+
+def simulate_in_parts(
+    problem: Problem, predictor: Predictor, replicates: int, seed: int
+) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
+    """Yield some observations, and their values [sample, replicate] without and with residual error."""
     # With a stream each, the draws do not depend on how the subjects are split into parts.
     streams = np.random.default_rng(seed).spawn(2)
     theta = problem.population.initial[None]
     cases = Cases.whole(problem.schedule)
-    individual, observed = np.empty((2, replicates, len(table)))
     for members in problem.parts(cases, replicates):
         part = cases.take(members)
         normals = torch.from_numpy(streams[0].standard_normal((len(part), replicates, problem.n_effects)))
@@ -101,20 +141,15 @@ def simulate(problem: Problem, predictor: Predictor, replicates: int, seed: int)
         )
         problem.solver.check(solution.failures)
         noise = torch.from_numpy(streams[1].standard_normal(tuple(solution.predictions.shape)))
-        individual[:, part.batch.observations] = solution.predictions.T
-        observed[:, part.batch.observations] = (
-            problem.residuals(theta, part).simulate(solution.predictions, noise).T
-        )
-    rows = np.tile(np.arange(len(table)), replicates)
-    table = table.take(rows).reset_index(drop=True)
-    table.insert(0, "replicate", np.repeat(np.arange(1, replicates + 1), len(individual.T)))
-    return table.assign(observation=rows, individual=individual.ravel(), DV=observed.ravel())
+        measured = problem.residuals(theta, part).simulate(solution.predictions, noise)
+        yield part.batch.observations, solution.predictions, measured
 
 
-def _describe_samples(problem: Problem) -> pd.DataFrame:
+def describe_samples(problem: Problem) -> pd.DataFrame:
     if not problem.data.n_observations:
         raise DataError(
-            f"{problem.data.source} has no sample rows. Add one for each time to predict, with EVID 0, MDV 0 and an empty DV."
+            f"{problem.data.source} has no sample rows. "
+            "Add one for each time to predict, with EVID 0, MDV 0 and an empty DV."
         )
     table = problem.data.observations[["ID", "TIME", "DV"]]
     names = np.array([endpoint.name for endpoint in problem.solver.model.endpoints], dtype=object)
