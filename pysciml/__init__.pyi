@@ -2,7 +2,14 @@ from . import cohorts as cohorts
 from . import models as models
 from .data.dataset import Dataset as Dataset
 from .data.reading import read_dataset as read_dataset
+from .diagnostics.bvpc import bvpc as bvpc
+from .diagnostics.effects import random_effects as random_effects
 from .diagnostics.goodness import goodness_of_fit as goodness_of_fit
+from .diagnostics.profiles import individual_profiles as individual_profiles
+from .diagnostics.qvpc import qvpc as qvpc
+from .diagnostics.residuals import residuals as residuals
+from .diagnostics.training import training_curves as training_curves
+from .diagnostics.vpc import vpc as vpc
 from .errors import DataError as DataError
 from .errors import JuliaError as JuliaError
 from .errors import ModelError as ModelError
@@ -23,5 +30,6 @@ from .language.residual import Fixed as Fixed
 from .language.residual import LogNormal as LogNormal
 from .language.residual import Proportional as Proportional
 from .solvers.solver import Solver as Solver
+from .study.report import report as report
 
 __version__: str

@@ -4,74 +4,66 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
-from pysciml.data.reading import DataSource, read_dataset
+from pysciml.data.reading import DataSource
+from pysciml.diagnostics import style
+from pysciml.diagnostics.samples import Samples
 from pysciml.estimation.prediction import Given
 from pysciml.estimation.result import Fit
 
-# The colours are Okabe and Ito's, which stay apart for colour-blind readers.
-_PANELS: dict[Given, tuple[str, str]] = {
-    "covariates": ("Given covariates", "#0072B2"),
-    "history": ("Given earlier samples", "#009E73"),
-    "all": ("Given all samples (reconstruction)", "#D55E00"),
+_PANELS: dict[Given, str] = {
+    "covariates": "Given covariates",
+    "history": "Given earlier samples",
+    "all": "Given all samples (reconstruction)",
 }
 
 
-def goodness_of_fit(fit: Fit, data: DataSource | None = None, *, log: bool = False) -> Figure:
+def goodness_of_fit(
+    fit: Fit,
+    data: DataSource | None = None,
+    *,
+    log: bool = False,
+    endpoint: str | None = None,
+    ax: style.Target = None,
+) -> Figure:
     """Plot observed against predicted values, with a row for each endpoint and a column for what was given.
+
+    The numbers are those of `Fit.predict`.
 
     Args:
         data: By default, the fitted data. Censored samples are left out.
         log: Use logarithmic axes. Values that are not positive then count in the scores but are not drawn.
     """
-    data = fit.data if data is None else read_dataset(data)
-    measured = ~np.isnan(data.numbers("DV")) & (data.numbers("CENS", 0) == 0)
-    tables = {given: fit.predict(data, given)[measured[data.is_observation]] for given in _PANELS}
-    endpoints = [e for e in fit.model.endpoints if (tables["all"]["endpoint"] == e.name).any()]
-    if not endpoints:
-        raise ValueError(f"{data.source} has no measurements to plot.")
-    figure = Figure(figsize=(11.5, 0.4 + 4 * len(endpoints)), layout="constrained")
-    for endpoint, row in zip(endpoints, figure.subplots(len(endpoints), 3, squeeze=False), strict=True):
-        own = {given: table[table["endpoint"] == endpoint.name] for given, table in tables.items()}
-        values = pd.concat(own.values())[["DV", "prediction"]].to_numpy()
-        name = endpoint.name + (f" ({endpoint.unit})" if endpoint.unit else "")
-        for ax, (given, table) in zip(row, own.items(), strict=True):
-            _panel(ax, table, *_PANELS[given])
-            _square_axes(ax, values, log)
-            ax.set_xlabel(f"Predicted {name}", parse_math=False)
-        row[0].set_ylabel(f"Observed {name}", parse_math=False)
-    patients = "the fitted patients" if data is fit.data else "patients"
-    figure.suptitle(f"{fit.method} on {patients} of {data.source}", parse_math=False)
-    return figure
-
-
-def _panel(ax: Axes, table: pd.DataFrame, title: str, colour: str) -> None:
-    crowding = np.clip(np.sqrt(150 / len(table)), 0.1, 1)
-    ax.scatter(
-        table["prediction"],
-        table["DV"],
-        s=6 + 14 * crowding,
-        alpha=0.8 * crowding,
-        color=colour,
-        linewidths=0,
-    )
-    error = (table["DV"] - table["prediction"]).abs().mean()
-    covered = table["DV"].between(table["lower"], table["upper"]).mean()
-    ax.set_title(f"{title}\nMAE {error:.3g}; {covered:.0%} within the 90% interval", fontsize="medium")
-    ax.spines[["top", "right"]].set_visible(False)
-
-
-def _square_axes(ax: Axes, values: np.ndarray, log: bool) -> None:
-    if log:
-        limits = (values[values > 0].min() / 1.3, values.max() * 1.3)
-        ax.loglog()
-        ticks = (1,) if limits[1] > 200 * limits[0] else (1, 2, 5)
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set(
-                major_locator=LogLocator(subs=ticks), major_formatter="{x:g}", minor_formatter=NullFormatter()
+    samples = Samples(fit, data, endpoint)
+    canvas = style.Canvas(3 * len(samples.labels), ax, columns=3, size=(3.9, 4))
+    measured = samples.table.index[samples.table["DV"].notna() & (samples.table["CENS"] == 0)]
+    tables = [fit.predict(samples.data, given).loc[measured] for given in _PANELS]
+    panels = iter(canvas.axes)
+    for name, label in samples.labels.items():
+        own = [table[table["endpoint"] == name] for table in tables]
+        values = pd.concat(own)[["DV", "prediction"]].to_numpy()
+        for title, table in zip(_PANELS.values(), own, strict=True):
+            axes = next(panels)
+            draw_agreement(axes, table["prediction"], table["DV"], values, log)
+            error = (table["DV"] - table["prediction"]).abs().mean()
+            covered = table["DV"].between(table["lower"], table["upper"]).mean()
+            scores = (
+                f"MAE {error:.3g}; {covered:.0%} within the 90% interval" if len(table) else "All censored"
             )
+            style.label(axes, f"Predicted {label}", f"Observed {label}", f"{title}\n{scores}")
+    return canvas.finish(f"{fit.method} on {samples.patients}, from {samples.data.source}")
+
+
+def draw_agreement(ax: Axes, predicted: pd.Series, observed: pd.Series, span: np.ndarray, log: bool) -> None:
+    """Draw the points with the line of identity and a smooth, on equal axes that hold all of `span`."""
+    if not span.size:
+        return
+    if log:
+        style.log_scale(ax, "x", span)
+        limits = style.log_scale(ax, "y", span)
     else:
-        limits = (min(values.min(), 0), values.max() + 0.05 * np.ptp(values))
-    ax.plot(limits, limits, color="0.3", linewidth=1)
+        limits = (min(span.min(), 0), span.max() + (0.05 * np.ptp(span) or 1))
+    style.dots(ax, predicted, observed, label="Observations")
+    ax.plot(limits, limits, color=style.INK, linewidth=1, label="Identity")
+    style.smooth(ax, predicted, observed, log=log)
     ax.set(xlim=limits, ylim=limits, aspect="equal")

@@ -1,0 +1,259 @@
+"""A fit's report: one HTML file that needs nothing else."""
+
+import base64
+import io
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from importlib.metadata import version
+from math import comb
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+import pysciml
+from pysciml.data.dataset import show
+from pysciml.data.reading import DataSource
+from pysciml.diagnostics.bins import Bins
+from pysciml.diagnostics.bvpc import bvpc
+from pysciml.diagnostics.design import Plan
+from pysciml.diagnostics.effects import random_effects, read_covariates
+from pysciml.diagnostics.goodness import goodness_of_fit
+from pysciml.diagnostics.profiles import individual_profiles
+from pysciml.diagnostics.qvpc import qvpc
+from pysciml.diagnostics.residuals import residuals
+from pysciml.diagnostics.samples import Samples
+from pysciml.diagnostics.style import MAX_PANELS
+from pysciml.diagnostics.training import training_curves
+from pysciml.diagnostics.vpc import vpc
+from pysciml.estimation.prediction import check_replicates
+from pysciml.estimation.result import RELIABLE_PARETO_K, Fit
+from pysciml.solvers.julia import installation
+
+_LIBRARIES = ("numpy", "pandas", "scipy", "statsmodels", "torch", "matplotlib")
+_DPI = 120
+
+
+@dataclass
+class Section:
+    """A part of the report. `guide` says how to read it."""
+
+    title: str
+    guide: str
+    figures: Sequence[Figure] = ()
+    notes: Sequence[str] = ()
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+
+
+def report(
+    fit: Fit,
+    path: str | PathLike[str],
+    data: DataSource | None = None,
+    *,
+    log: bool = False,
+    x: str = "TIME",
+    bins: Bins = "auto",
+    stratify: str | Sequence[str] = (),
+    nominal: str | None = None,
+    schedule: Plan = None,
+    replicates: int = 1000,
+    seed: int = 0,
+) -> Path:
+    """Write the equations, data summary, estimates, warnings and diagnostics to one HTML file.
+
+    It shows individual patients' IDs and measurements, so share it as you would the data.
+
+    Args:
+        data: By default, the fitted data.
+        log: Use logarithmic axes for the endpoints.
+
+    The other arguments are as for `vpc` and `qvpc`.
+    """
+    path = Path(path)
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"{path} cannot be written. Name a file in a folder that exists.")
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"The report is an HTML file. End its name in .html, not {path.name!r}.")
+    samples = Samples(fit, data)
+    check_replicates(samples.problem, replicates)
+    shared: dict[str, Any] = {
+        "data": samples.data,
+        "stratify": stratify,
+        "replicates": replicates,
+        "seed": seed,
+    }
+    # The correction divides by the prediction, so it has no meaning for an endpoint such as a change.
+    corrected = bool((samples.typical[samples.table.index] > -1e-9).all())
+    sections = [
+        *_visual_checks(fit, log, corrected, x=x, bins=bins, **shared),
+        _missing_data_checks(
+            fit, log, prediction_corrected=corrected, nominal=nominal, schedule=schedule, **shared
+        ),
+        *_individual_checks(fit, samples, log, replicates, seed),
+    ]
+    templates = Environment(
+        loader=PackageLoader("pysciml.study"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    templates.filters |= {"png": _as_png, "cell": _as_cell}
+    page = templates.get_template("report.html").render(
+        fit=fit,
+        samples=samples,
+        fitted=samples.data is fit.data,
+        warnings=_warnings(fit),
+        estimates=_estimates(fit),
+        endpoints=_describe_endpoints(samples),
+        covariates=_describe_covariates(samples),
+        sections=sections,
+        provenance=_provenance(fit, replicates, seed),
+    )
+    path.write_text(page, encoding="utf-8")
+    return path
+
+
+def _visual_checks(fit: Fit, log: bool, correctable: bool, **options: Any) -> Iterator[Section]:
+    guides = {
+        "VPC": "Each observed percentile should mostly lie in the band of its simulated ones. By chance, "
+        "about 1 in 20 does not.",
+        "Prediction-corrected VPC": "Values are scaled to their bin's median population prediction, which "
+        "removes the spread due to doses, covariates and times. Prefer it where those differ.",
+    }
+    for corrected, (title, guide) in enumerate(guides.items()):
+        if corrected and not correctable:
+            yield Section(title, "Not drawn: some predictions are negative. Use ps.vpc with a lower_bound.")
+            continue
+        check = vpc(fit, prediction_corrected=bool(corrected), **options)
+        tables = {"Percentiles": check.table, "Censored shares (%)": check.censored}
+        yield Section(title, guide, [check.plot(log=log)], check.notes, tables)
+
+
+def _missing_data_checks(fit: Fit, log: bool, **options: Any) -> Section:
+    shares, band = qvpc(fit, **options), bvpc(fit, **options)
+    return Section(
+        "Quantified and bootstrap VPC",
+        "These count the samples that are missing, each on the side where it belongs. Under a right model "
+        "the two blues meet near 50%, and the predicted median mostly lies in the band.",
+        [shares.plot(), band.plot(log=log)],
+        band.notes,
+        {"Shares (%)": shares.table, "Medians": band.table},
+    )
+
+
+def _individual_checks(
+    fit: Fit, samples: Samples, log: bool, replicates: int, seed: int
+) -> Iterator[Section]:
+    data, errors = samples.data, residuals(fit, samples.data, replicates=replicates, seed=seed)
+    yield Section(
+        "Observed against predicted",
+        "A reconstruction has used the value beside it, so it flatters the model. The other panels have not. "
+        "IPRED is at the fitted model's posterior mode. The second plot has the method's own predictions.",
+        [errors.plot_predictions(log=log), goodness_of_fit(fit, data, log=log)],
+    )
+    yield Section(
+        "Residuals",
+        "CWRES and NPDE should be standard normal, with no trend. With many samples the tests flag "
+        "departures too small to matter, so judge by the plots too.",
+        [errors.plot(endpoint=name) for name in samples.labels],
+        errors.notes,
+        {"Tests": errors.tests},
+    )
+    yield Section(
+        "Individual profiles",
+        "The subjects are spread evenly through the data, not chosen for their fit.",
+        [individual_profiles(fit, data, endpoint=name).plot(log=log) for name in samples.labels],
+    )
+    effects = random_effects(fit, data)
+    n_etas = len(effects.correlations)
+    panels = {
+        effects.plot: 1,
+        effects.plot_correlations: comb(n_etas, 2),
+        effects.plot_covariates: len(effects.trends),
+    }
+    crowded = [f"Plots of over {MAX_PANELS} panels are left out."] * (max(panels.values()) > MAX_PANELS)
+    yield Section(
+        "Random effects",
+        "A trend with a covariate suggests an effect that the model lacks. The p values are not adjusted for "
+        "their number.",
+        [plot() for plot, count in panels.items() if 0 < count <= MAX_PANELS],
+        [*effects.notes, *crowded],
+        {"Distributions": effects.summary, "Trends with covariates": effects.trends},
+    )
+    if not fit.training.empty:
+        yield Section(
+            "Training", "The figures that the method recorded as it ran.", [training_curves(fit).plot()]
+        )
+
+
+def _warnings(fit: Fit) -> list[str]:
+    warnings = ["The fit did not converge."] * (not fit.converged) + list(fit.notes)
+    if unreliable := int((fit.pareto_k > RELIABLE_PARETO_K).sum()):
+        warnings.append(
+            f"The OFV is approximate: Pareto k is over {RELIABLE_PARETO_K} in {unreliable} of the subjects."
+        )
+    return warnings
+
+
+def _estimates(fit: Fit) -> pd.DataFrame:
+    table = fit.estimates.rename_axis("name").reset_index()
+    table["se"] = table["se"].astype(object).mask(table["fixed"], "fixed")
+    return table.drop(columns="fixed").rename(columns={"se": "standard error", "rse": "RSE (%)"})
+
+
+def _describe_endpoints(samples: Samples) -> pd.DataFrame:
+    rows = samples.table.dropna(subset="DV")
+    rows = rows.assign(
+        endpoint=rows["endpoint"].map(samples.labels), value=rows["DV"].where(rows["CENS"] == 0)
+    )
+    return rows.groupby("endpoint", sort=False, as_index=False).agg(
+        subjects=("ID", "nunique"),
+        samples=("DV", "size"),
+        censored=("CENS", lambda sides: (sides != 0).sum()),
+        **{
+            f"{name} {end}": (column, end)
+            for name, column in (("time", "TIME"), ("value", "value"))
+            for end in ("min", "median", "max")
+        },
+    )
+
+
+def _describe_covariates(samples: Samples) -> pd.DataFrame:
+    rows = []
+    for name, values in read_covariates(samples, None).items():
+        if values.dtype == "category":
+            text = ", ".join(f"{show(level)} (n={n})" for level, n in values.value_counts(sort=False).items())
+        else:
+            text = f"{values.median():.4g} ({values.min():.4g} to {values.max():.4g})"
+        rows.append((name, text, values.isna().sum()))
+    return pd.DataFrame(rows, columns=["covariate", "median (range), or subjects by level", "missing"])
+
+
+def _provenance(fit: Fit, replicates: int, seed: int) -> dict[str, object]:
+    versions = {"pysciml": pysciml.__version__, "Python": platform.python_version()}
+    if fit.engine == "julia":
+        versions["Julia"] = installation.current().version
+    versions |= {name: version(name) for name in _LIBRARIES}
+    return {
+        "Method": repr(fit.method),
+        "Seed of the fit": getattr(fit.method, "seed", "none"),
+        "Seed of the simulations": seed,
+        "Replicates": f"{replicates:,}",
+        "Engine": fit.engine,
+        "Written with": ", ".join(f"{name} {number}" for name, number in versions.items()),
+        "Written on": date.today().isoformat(),
+    }
+
+
+def _as_png(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=_DPI)
+    return base64.b64encode(image.getvalue()).decode()
+
+
+def _as_cell(value: object) -> str:
+    if isinstance(value, float):
+        return "" if pd.isna(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return str(value)
