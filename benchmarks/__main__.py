@@ -11,7 +11,13 @@ from pathlib import Path
 from benchmarks import machine
 
 # Each part, and the Python package of its peer.
-PARTS = {"values": None, "gradient": "diffrax", "fluorouracil": "torchdiffeq", "sunitinib": "torchdiffeq"}
+PARTS = {
+    "values": None,
+    "gradient": "diffrax",
+    "fluorouracil": "torchdiffeq",
+    "sunitinib": "torchdiffeq",
+    "vpc": None,
+}
 
 
 def main() -> int:
@@ -35,6 +41,10 @@ def main() -> int:
                 section = compare_solvers(
                     part, options.shared, options.subjects, options.times, options.rscript, options.seconds
                 )
+            elif part == "vpc":
+                from benchmarks.vpc.report import compare_vpcs
+
+                section = compare_vpcs(options.shared, options.rscript, options.seconds)
             else:
                 from benchmarks.epoch.report import compare_epochs
 
@@ -66,8 +76,11 @@ def _read_options() -> argparse.Namespace:
     for part in options.parts:
         if (peer := PARTS[part]) and not find_spec(peer):
             parser.error(f"{part} needs {peer}. Run `pip install -e '.[benchmarks]'`.")
-    if "values" in options.parts and not (options.rscript and shutil.which(options.rscript[0])):
-        parser.error("values needs R with rxode2. Give its command with --rscript, or choose other --parts.")
+    for part, package in (("values", "rxode2"), ("vpc", "nlmixr2")):
+        if part in options.parts and not (options.rscript and shutil.which(options.rscript[0])):
+            parser.error(f"{part} needs R with {package}. Give it with --rscript, or choose other --parts.")
+    if "vpc" in options.parts and not (options.shared / "data").is_dir():
+        parser.error(f"{options.shared} has no data folder. Give the right one with --shared.")
     if {"values", "gradient"} & set(options.parts) and not (options.shared / "benchmarks/linear").is_dir():
         parser.error(f"{options.shared} has no benchmarks/linear. Give the right folder with --shared.")
     return options
