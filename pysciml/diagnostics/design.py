@@ -16,6 +16,7 @@ from pysciml.errors import DataError
 Plan = Sequence[float] | np.ndarray | Literal["rows"] | None
 
 MAX_TIMES = 200
+_MANY_REPEATS = 0.1
 KEYS = ["endpoint", "stratum", "time"]
 
 
@@ -83,6 +84,12 @@ def expect(
     slots = slots[~pd.MultiIndex.from_frame(slots[KEYS]).isin(void.index[void])]
     if slots["DV"].isna().all():
         raise DataError(f"No sample is left to check. {' '.join(samples.notes)} Choose another lower_bound.")
+
+    if slots.duplicated([*KEYS, "subject"]).mean() > _MANY_REPEATS:
+        samples.notes.append(
+            "Many subjects have several samples at one time or in one bin. They count as independent, so the "
+            "bands and ranges are too narrow. Those of ps.vpc allow for it."
+        )
 
     simulated = samples.simulate(replicates, seed)
     slots = pd.concat(_compare(own, simulated, lower_bound) for _, own in slots.groupby(KEYS, observed=True))

@@ -168,7 +168,7 @@ class RandomEffects(Result):
         return canvas.finish(self.title)
 
     def plot_covariates(self, ax: style.Target = None) -> Figure:
-        """Draw a row for each eta and a column for each covariate."""
+        """Draw each eta against each covariate."""
         if self.trends.empty:
             raise ValueError("There is no covariate to plot. Name columns with covariates=[...].")
         count = self.covariates.shape[1]

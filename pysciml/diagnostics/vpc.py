@@ -168,7 +168,9 @@ class VPC(Check):
     points: pd.DataFrame
     level: float
 
-    def plot(self, ax: style.Target = None, *, log: bool = False, points: bool = True) -> Figure:
+    def plot(
+        self, ax: style.Target = None, *, log: bool = False, log_x: bool = False, points: bool = True
+    ) -> Figure:
         """Draw a panel for each endpoint and stratum, and after it one for any censored share."""
         panels = [
             (key, part)
@@ -184,6 +186,8 @@ class VPC(Check):
             else:
                 self._draw_percentiles(axes, part, _of_panel(self.points, key), log, points)
                 self.name_panel(axes, key)
+            if log_x:
+                style.log_scale(axes, "x", part[["x_min", "x", "x_max"]])
         return canvas.finish(self.title)
 
     def _draw_percentiles(

@@ -196,3 +196,9 @@ def test_the_range_by_chance_counts_only_the_samples_with_a_side():
     (ax,) = ps.qvpc(bolus_fit(), data, replicates=50).plot().axes
     # Of 100 tosses, 40 to 60 are heads in 95% of trials; of 200, 86 to 114.
     assert_allclose([steps.get_data().values for steps in ax.patches[-2:]], [[45, 43], [55, 57]])
+
+
+def test_repeated_samples_of_a_subject_are_noted():
+    check = ps.bvpc(bolus_fit(), study(10), schedule=[2, 12], replicates=50)
+    assert list(check.table["expected"]) == [30, 30]
+    assert "count as independent" in check.notes[-1]

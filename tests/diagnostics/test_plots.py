@@ -12,7 +12,7 @@ import pysciml as ps
 AWKWARD = r"$\cost_{$ <b>"
 
 PLOTS = {
-    "vpc": (2, lambda fit, data, ax: ps.vpc(fit, data, replicates=50).plot(ax, log=True)),
+    "vpc": (2, lambda fit, data, ax: ps.vpc(fit, data, replicates=50).plot(ax, log=True, log_x=True)),
     "qvpc": (1, lambda fit, data, ax: ps.qvpc(fit, data, replicates=50).plot(ax)),
     "bvpc": (1, lambda fit, data, ax: ps.bvpc(fit, data, replicates=50).plot(ax, log=True)),
     "goodness": (3, lambda fit, data, ax: ps.goodness_of_fit(fit, data, log=True, ax=ax)),
