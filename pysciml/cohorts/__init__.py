@@ -1,4 +1,4 @@
-"""Virtual patients like those of the MMPK-SciML paper, whose own are not public. All of them are simulated."""
+"""Simulated patients like those of the MMPK-SciML paper, whose own are not public."""
 
 from pysciml.cohorts.published import fluorouracil, sunitinib
 

@@ -11,7 +11,8 @@ from pysciml.data.schedule import ragged
 
 _VISIT_DAYS = np.array([1, 6, 14, 21, 28, 35, 49, 64, 70, 90])
 _BIOMARKER_STEP = 12  # hours
-# Baseline (pg/mL), effect, turnover (1/h) and proportional error, then the covariance of log baseline and log effect.
+# Baseline (pg/mL), effect, turnover (1/h) and proportional error,
+# then the covariance of log baseline and log effect.
 _BIOMARKERS = {
     "SVEGFR2": (9000, 2.26, 0.00434, 0.121, [[0.04, 0], [0, 1e-12]]),
     "SVEGFR3": (63500, 1.74, 0.00535, 0.15, [[0.167, 0.124], [0.124, 0.258]]),
@@ -53,8 +54,9 @@ def fluorouracil(n: int = 157, seed: int = 0) -> Dataset:
 def sunitinib(n: int = 47, seed: int = 0) -> Dataset:
     """Simulate patients from `models.sunitinib`: daily doses, four weeks in every six, and 4 to 9 visits.
 
-    DVID 1 is the parent and 2 the metabolite. Covariates: STUDY (renal or colorectal), SEX (1 for men), AGE, WT, HT
-    and BSA, and at visits the biomarkers SVEGFR2 and SVEGFR3. Some weights, heights and biomarkers are missing.
+    DVID 1 is the parent and 2 the metabolite. Covariates: STUDY (renal or colorectal), SEX (1 for men),
+    AGE, WT, HT and BSA, and at visits the biomarkers SVEGFR2 and SVEGFR3. Some weights, heights and
+    biomarkers are missing.
     """
     check_size(n)
     rng = np.random.default_rng(seed)
@@ -99,7 +101,7 @@ def _with_samples(courses: pd.DataFrame, visits: pd.DataFrame) -> pd.DataFrame:
 def _biomarkers(
     rng: np.random.Generator, exposure: np.ndarray, patient: np.ndarray, times: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Turnover whose production the unbound drug inhibits. It is slow, so each step holds the drug at its midpoint."""
+    """Turnover that the unbound drug inhibits. It is slow, so each step holds the drug at its midpoint."""
     unbound = exposure @ [0.05, 0.10]
     inhibition = unbound / (4 + unbound)
     columns = {}

@@ -9,6 +9,8 @@ ROLES = (
     *("ID", "TIME", "DV", "AMT", "RATE", "TINF", "EVID", "MDV", "CMT", "DVID", "II", "ADDL", "SS"),
     *("CENS", "LIMIT", "BLQ"),
 )
+# These hold or betray the value that is to be predicted.
+MEASUREMENT_COLUMNS = ("DV", "CENS", "LIMIT")
 # Used only where no column has the role's own name.
 _ALIASES = {
     "DV": ("OBS", "Y", "CONC"),

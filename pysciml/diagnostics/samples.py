@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pysciml.data.columns import MEASUREMENT_COLUMNS
 from pysciml.data.dataset import Dataset, show
 from pysciml.data.reading import DataSource
 from pysciml.diagnostics.style import with_unit
 from pysciml.errors import DataError, suggest
 from pysciml.estimation import prediction
 from pysciml.estimation.context import reproducible
-from pysciml.estimation.mmpk.options import MEASUREMENT_COLUMNS
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.problem import Cases
 from pysciml.estimation.result import Fit

@@ -22,7 +22,7 @@ def reproducible(seed: int = 0) -> Iterator[None]:
     torch.set_num_threads(1)
     try:
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+            torch.default_generator.manual_seed(int(seed))
             yield
     finally:
         torch.set_num_threads(threads)

@@ -10,19 +10,18 @@ from torch import Tensor
 from pysciml.data.reading import DataSource
 from pysciml.errors import DataError, ModelError
 from pysciml.estimation.context import Report, progress_lines, reproducible
-from pysciml.estimation.marginal import Maximiser
+from pysciml.estimation.marginal import sample_ofv
 from pysciml.estimation.prediction import Predictor
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.result import Fit, tabulate_estimates
 from pysciml.language.model import Model
 from pysciml.solvers.solver import Solver
 
-# Columns that hold or betray the value to be predicted.
-MEASUREMENT_COLUMNS = ("DV", "CENS", "LIMIT")
+_RELIABLE_PARETO_K = 0.7
 
 
 class Outcome(NamedTuple):
-    """What a method found. It leaves its Problem's offsets as its predictor would set them."""
+    """What a method found. It leaves its Problem with the offsets at which the OFV is to be taken."""
 
     theta: Tensor
     effects: Tensor  # [subject, effect]: near each posterior
@@ -50,7 +49,7 @@ def fit(
     threads: int | None = None,
     progress: bool = True,
 ) -> Fit:
-    """Estimate a model's population values from data. The same seed gives the same Fit on any number of threads.
+    """Estimate a model's population values from data. A seed gives one Fit on any number of threads.
 
     Args:
         method: Such as ``ps.MMPK(covariates=["WT", "AGE"])``.
@@ -64,21 +63,22 @@ def fit(
     with reproducible(method.seed), torch.enable_grad(), progress_lines(progress) as report:
         outcome = method.estimate(problem, report)
         report("Sampling the likelihood", "")
-        sampler = Maximiser(problem, torch.ones_like(outcome.theta))
-        ofv, shapes = sampler.marginal(
-            outcome.theta, outcome.effects, sampler.draws(4096, 40_000_000)
-        ).evaluate()
+        ofv, shapes = sample_ofv(problem, outcome.theta, outcome.effects)
         report("Sampling the likelihood", f"OFV {ofv:.2f}")
         estimates = tabulate_estimates(
             problem.population, outcome.theta, outcome.covariance, outcome.unidentified
         )
-    notes = outcome.notes
+    notes = list(outcome.notes)
     if outcome.unidentified.any():
         names = ", ".join(estimates.index[outcome.unidentified.numpy()])
-        notes = [
-            *notes,
-            f"The data do not determine {names}: do not read these as estimates. Fix or remove them.",
-        ]
+        notes.append(
+            f"The data do not determine {names}: do not read these as estimates. Fix or remove them."
+        )
+    if unreliable := int((shapes > _RELIABLE_PARETO_K).sum()):
+        notes.append(
+            f"The OFV is approximate: Pareto k is over {_RELIABLE_PARETO_K} in {unreliable} "
+            f"of {len(shapes)} subjects."
+        )
     return Fit(
         model=problem.population.to_model(outcome.theta),
         data=problem.data,
@@ -99,11 +99,6 @@ def _check(problem: Problem) -> None:
     model = problem.solver.model
     if not problem.n_etas:
         raise ModelError(f"{model.name} has no random effects. Give at least one parameter an iiv_sd.")
-    for covariate in model.covariates:
-        if covariate.name.upper() in MEASUREMENT_COLUMNS:
-            raise ModelError(
-                f"{model.name} reads {covariate.name}, so it would see what it predicts. Use another column."
-            )
     if not problem.observations.measured.any():
         raise DataError(
             f"{problem.data.source} has no measurement to fit. Name its column with columns={{'DV': ...}}."

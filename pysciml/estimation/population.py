@@ -98,7 +98,7 @@ class Population:
         return sds @ constant, sds @ proportional
 
     def _correlation_factor(self, theta: Tensor) -> Tensor:
-        """A Cholesky factor that is positive definite for any theta, and keeps Omega's zeros in any pattern."""
+        """A Cholesky factor that is valid for any theta, and keeps any pattern of zeros in Omega."""
         unit = torch.eye(len(self.iiv), dtype=torch.float64)
         if not self._pairs:
             return unit.expand(len(theta), -1, -1)

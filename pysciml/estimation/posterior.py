@@ -10,7 +10,8 @@ from torch import Tensor
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.sampling import Gaussian, spread_uniforms
 
-_STARTS = 16
+_SCATTERED = 16
+_TIMING_STARTS = torch.tensor([-2, -1, 0, 1, 2], dtype=torch.float64)  # in prior SDs
 _MAX_ITERATIONS = 50
 _STEP_LENGTHS = torch.tensor([1, 0.5, 0.2, 0.05, 0.01], dtype=torch.float64)
 # In log density. The draws correct what is left, so the mode need not be sharp.
@@ -53,22 +54,45 @@ def gauss_newton(
     slope, information = (
         x.masked_fill(ignored, 0) for x in problem.residuals(theta, cases).slope_and_information(predictions)
     )
-    return cases.total(slope * jacobian), cases.total(
-        (information * jacobian)[:, :, None] * jacobian[:, None]
-    )
+    products = (information * jacobian)[:, :, None] * jacobian[:, None]
+    return cases.total(slope * jacobian), cases.total(products)
 
 
 def _laplace(problem: Problem, theta: Tensor, cases: Cases, start: Tensor, tolerance: float) -> Gaussian:
     factor = problem.cholesky(theta)[0]
-    # Draws from the prior rescue a start that is impossible, or lies on the wrong side of a lag.
-    scattered = torch.special.ndtri(spread_uniforms(_STARTS - 2, problem.n_effects)) @ factor.T
-    candidates = torch.cat(
-        [start[:, None], torch.zeros_like(start[:, None]), scattered.expand(len(cases), -1, -1)], 1
-    )
-    best, mode = _best_of(problem, theta, cases, candidates)
+    # A second search, from the best of some prior draws, rescues a start that is impossible or misleading.
+    scattered = torch.special.ndtri(spread_uniforms(_SCATTERED, problem.n_effects)) @ factor.T
+    scattered = torch.cat([torch.zeros_like(scattered[:, :1]), scattered], 1).expand(len(cases), -1, -1)
+    starts = torch.stack([start, _best_of(problem, theta, cases, scattered)[1]], 1)
+    best, posterior = _highest_mode(problem, theta, cases, starts, tolerance)
     if not best.isfinite().all():
         problem.explain_impossible(theta, cases.take(np.flatnonzero(~best.isfinite().numpy())))
 
+    # A lag or duration can have a mode on each side of a sample time, with no slope from one to the other.
+    for effect in problem.timing_effects:
+        starts = posterior.mean[:, None].repeat(1, 1 + len(_TIMING_STARTS), 1)
+        starts[:, 1:, effect] = _TIMING_STARTS * factor[effect].norm()
+        posterior = _highest_mode(problem, theta, cases, starts, tolerance)[1]
+    return posterior
+
+
+def _highest_mode(
+    problem: Problem, theta: Tensor, cases: Cases, starts: Tensor, tolerance: float
+) -> tuple[Tensor, Gaussian]:
+    """Climb from each of `starts` [member, start, effect], and return the best log density and its mode."""
+    members, tries, _ = starts.shape
+    copies = cases.take(np.arange(members).repeat(tries))
+    values, (modes, precisions) = _climb(problem, theta, copies, starts.flatten(0, 1).clone(), tolerance)
+    best, index = values.view(members, tries).max(1)
+    index += tries * torch.arange(members)
+    return best, Gaussian(modes[index], precisions[index])
+
+
+def _climb(
+    problem: Problem, theta: Tensor, cases: Cases, mode: Tensor, tolerance: float
+) -> tuple[Tensor, Gaussian]:
+    """Fisher scoring with a line search. It moves `mode` in place."""
+    factor, best = problem.cholesky(theta)[0], problem.log_joint(theta, cases, mode[:, None])[:, 0]
     # Steps are taken where the prior is standard normal, so that a tiny variance costs no accuracy.
     whiten = torch.linalg.inv(factor)
     curvature = torch.eye(problem.n_effects, dtype=torch.float64).repeat(len(cases), 1, 1)
@@ -84,12 +108,13 @@ def _laplace(problem: Problem, theta: Tensor, cases: Cases, start: Tensor, toler
         value, point = _best_of(
             problem, theta, part, mode[active, None] + _STEP_LENGTHS[:, None] * (step @ factor.T)[:, None]
         )
-        gain = (value - best[active]).numpy()
-        best[active[gain > 0]], mode[active[gain > 0]] = value[gain > 0], point[gain > 0]
+        gain = (value - best[active]).nan_to_num(0).numpy()
+        better = np.flatnonzero(gain > 0)
+        best[active[better]], mode[active[better]] = value[better], point[better]
         active = active[gain > tolerance]
         if not len(active):
             break
-    return Gaussian(mode, whiten.T @ curvature @ whiten)
+    return best, Gaussian(mode, whiten.T @ curvature @ whiten)
 
 
 def _best_of(problem: Problem, theta: Tensor, cases: Cases, candidates: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,7 +123,7 @@ def _best_of(problem: Problem, theta: Tensor, cases: Cases, candidates: Tensor) 
 
 
 def _with_unit_prior(information: Tensor) -> Tensor:
-    """Add a standard normal prior to information whose eigenvalues may have strayed below 0, or overflowed."""
+    """Add a standard normal prior to information whose eigenvalues may be negative or huge."""
     values, vectors = torch.linalg.eigh(information.nan_to_num(0, 0, 0))
     return vectors * (1 + values.clamp(0, 1e8))[:, None] @ vectors.mT
 
@@ -121,6 +146,6 @@ def _match_moments(problem: Problem, theta: Tensor, cases: Cases, posterior: Gau
 
 
 def data_precision(factor: Tensor, posterior: Gaussian) -> Tensor:
-    """Return the share of the posterior's precision that the samples give, under a prior with this Cholesky factor."""
+    """Return the posterior's precision less that of the prior, whose Cholesky factor is given."""
     whiten, unit = torch.linalg.inv(factor), torch.eye(len(factor), dtype=torch.float64)
     return whiten.T @ (_with_unit_prior(factor.T @ posterior.precision @ factor - unit) - unit) @ whiten

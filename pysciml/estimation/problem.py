@@ -66,6 +66,15 @@ class Problem:
         self.offsets = torch.zeros(self.data.n_subjects, self.n_etas, dtype=torch.float64)
         self.fills: dict[str, Tensor] = {}
 
+    @cached_property
+    def timing_effects(self) -> list[int]:
+        """The random effects that move when a dose starts or ends."""
+        options, population = self.solver.system.options, self.population
+        timings = [*options["lag"], *options["duration"], *options["rate"]]
+        names = {symbol.name for timing in timings for symbol in timing.free_symbols}
+        owners = population.between_subjects + population.between_occasions * self.n_occasions
+        return [effect for effect, name in enumerate(owners) if name in names]
+
     def cholesky(self, theta: Tensor) -> Tensor:
         return self.population.cholesky(theta, self.n_occasions)
 
@@ -171,8 +180,8 @@ class Problem:
         samples = cases.batch.observations
         self.refuse_samples(
             samples[(self.is_evidence(cases) & self.observations.unusable[samples])[:, 0].numpy()],
-            "DV is {0}, which a proportional or log-normal error cannot give. Put the assay's limit in DV with "
-            "CENS 1, set MDV 1, or use ps.Combined.",
+            "DV is {0}, which a proportional or log-normal error cannot give. Put the assay's limit in "
+            "DV with CENS 1, set MDV 1, or use ps.Combined.",
         )
 
     def explain_impossible(self, theta: Tensor, cases: Cases) -> None:

@@ -18,8 +18,6 @@ from pysciml.estimation.problem import Problem
 from pysciml.language.model import Model
 from pysciml.solvers.solver import Solver
 
-RELIABLE_PARETO_K = 0.7
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -28,7 +26,8 @@ class Fit:
     Attributes:
         model: The model at its estimates. A covariate network's effects are not in it.
         estimates: By name: `estimate`, `se`, `rse` (percent), `fixed` and `unit`.
-        ofv: -2 log likelihood, by importance sampling, without n log(2 pi) as in NONMEM.
+        ofv: -2 log likelihood, by importance sampling, without n log(2 pi) as in NONMEM. Each subject's share
+            is under a covariate network that never saw that subject.
         pareto_k: By subject. Over 0.7, that subject's share of the OFV is unreliable.
         training: A row for each epoch of the encoder.
         notes: What to know before trusting the numbers.
@@ -61,8 +60,8 @@ class Fit:
 
         Args:
             data: By default, the fitted data. Leave DV empty on a row to forecast it.
-            given: "covariates" uses no measurement of the patient, and "history" only earlier ones. "all" uses
-                every one, the predicted one included: that is reconstruction, not prediction.
+            given: "covariates" uses no measurement of the patient, and "history" only earlier ones.
+                "all" uses every one, the predicted one included: that is reconstruction, not prediction.
         """
         with reproducible(), torch.no_grad():
             return prediction.predict(*self.bind(data), given, level)
@@ -70,7 +69,8 @@ class Fit:
     def simulate(self, data: DataSource | None = None, *, replicates: int = 1, seed: int = 0) -> pd.DataFrame:
         """Return new, simulated patients with the doses, sample times and covariates of `data`.
 
-        `individual` is without residual error, `DV` is with it, and `observation` is the row of `data.observations`.
+        `individual` is without residual error, `DV` is with it, and `observation` is the row in
+        `data.observations`.
         """
         with reproducible(), torch.no_grad():
             return prediction.simulate(*self.bind(data), replicates, seed)
@@ -82,32 +82,28 @@ class Fit:
         return problem, self._predictor(problem)
 
     def __repr__(self) -> str:
-        table = self.estimates
         shown = pd.DataFrame(
-            {
-                "estimate": table["estimate"].map("{:.4g}".format),
-                "se": table["se"]
-                .map("{:.2g}".format, na_action="ignore")
-                .fillna("-")
-                .mask(table["fixed"], "fixed"),
-                "rse %": table["rse"].map("{:.1f}".format, na_action="ignore").fillna(""),
-                "unit": table["unit"],
-            }
+            [
+                (f"{estimate:.4g}", "fixed" if fixed else _two_digits(se), _two_digits(rse), unit)
+                for estimate, se, rse, fixed, unit in self.estimates.itertuples(index=False)
+            ],
+            list(self.estimates.index),
+            ["estimate", "se", "rse %", "unit"],
         )
-        notes = list(self.notes)
-        if unreliable := int((self.pareto_k > RELIABLE_PARETO_K).sum()):
-            notes.append(
-                f"The OFV is approximate: Pareto k is over {RELIABLE_PARETO_K} in {unreliable} of {len(self.pareto_k)} subjects."
-            )
+        measured = self.data.observations["DV"].count()
         return "\n".join(
             [
                 f"{self.model.name} fitted by {self.method} on the {self.engine} engine",
-                f"{self.data.source}: {self.data.n_subjects} subjects, {self.data.observations['DV'].count()} measurements",
+                f"{self.data.source}: {self.data.n_subjects} subjects, {measured} measurements",
                 f"OFV {self.ofv:.2f}, {'converged' if self.converged else 'NOT converged'}",
-                shown.rename_axis(None).to_string(),
-                *(f"Note: {note}" for note in notes),
+                shown.to_string(),
+                *(f"Note: {note}" for note in self.notes),
             ]
         )
+
+
+def _two_digits(value: float) -> str:
+    return "-" if np.isnan(value) else f"{float(f'{value:.2g}'):g}"
 
 
 def tabulate_estimates(

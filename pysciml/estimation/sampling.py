@@ -17,9 +17,6 @@ class Gaussian(NamedTuple):
     mean: Tensor  # [member, effect]
     precision: Tensor  # [member, effect, effect]
 
-    def take(self, members: object) -> "Gaussian":
-        return Gaussian(self.mean[members], self.precision[members])  # type: ignore[index]
-
     def propose(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         """Return draws [member, draw, effect] of this shape with heavier tails, and their log density."""
         factor = torch.linalg.cholesky(self.precision)
@@ -64,7 +61,7 @@ def weighted_quantiles(values: Tensor, weights: Tensor, levels: Tensor) -> Tenso
 def pareto_k(log_weights: Tensor) -> Tensor:
     """Return the shape of each member's weight tail. Over 0.7, its likelihood is unreliable.
 
-    This is the generalised Pareto fit of Zhang and Stephens (2009), as in Pareto-smoothed importance sampling.
+    This is the generalised Pareto fit of Zhang and Stephens (2009), as Pareto smoothing uses.
     """
     draws = log_weights.shape[1]
     n = int(min(draws / 5, 3 * math.sqrt(draws)))

@@ -32,7 +32,7 @@ from pysciml.diagnostics.style import MAX_PANELS
 from pysciml.diagnostics.training import training_curves
 from pysciml.diagnostics.vpc import vpc
 from pysciml.estimation.prediction import check_replicates
-from pysciml.estimation.result import RELIABLE_PARETO_K, Fit
+from pysciml.estimation.result import Fit
 from pysciml.solvers.julia import installation
 
 _LIBRARIES = ("numpy", "pandas", "scipy", "statsmodels", "torch", "matplotlib")
@@ -104,7 +104,7 @@ def report(
         fit=fit,
         samples=samples,
         fitted=samples.data is fit.data,
-        warnings=_warnings(fit),
+        warnings=["The fit did not converge."] * (not fit.converged) + list(fit.notes),
         estimates=_estimates(fit),
         endpoints=_describe_endpoints(samples),
         covariates=_describe_covariates(samples),
@@ -186,15 +186,6 @@ def _individual_checks(
         yield Section(
             "Training", "The figures that the method recorded as it ran.", [training_curves(fit).plot()]
         )
-
-
-def _warnings(fit: Fit) -> list[str]:
-    warnings = ["The fit did not converge."] * (not fit.converged) + list(fit.notes)
-    if unreliable := int((fit.pareto_k > RELIABLE_PARETO_K).sum()):
-        warnings.append(
-            f"The OFV is approximate: Pareto k is over {RELIABLE_PARETO_K} in {unreliable} of the subjects."
-        )
-    return warnings
 
 
 def _estimates(fit: Fit) -> pd.DataFrame:

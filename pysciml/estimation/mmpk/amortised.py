@@ -103,12 +103,8 @@ def train_encoder(
     learned[spreads + population.correlations] = False
     moved = torch.zeros_like(initial, requires_grad=True)
     weights = list(encoder.network.parameters())
-    optimiser = torch.optim.Adam(
-        [{"params": weights}, {"params": [moved], "lr": _POPULATION_RATE}],
-        _ENCODER_RATE,
-        (0.9, 0.95),
-        fused=True,
-    )
+    optimiser = torch.optim.Adam(weights, _ENCODER_RATE, betas=(0.9, 0.95), fused=True)
+    optimiser.add_param_group({"params": [moved], "lr": _POPULATION_RATE})
 
     def theta() -> Tensor:
         return (initial + moved * steps * learned)[None]

@@ -36,7 +36,7 @@ class TimeLSTM(nn.Module):
     """
 
     def __init__(self, fill: Tensor, width: int, *, as_published: bool) -> None:
-        """`fill` [visit number, feature] starts the fill-in for missing values; its last row serves later visits."""
+        """`fill` [visit number, feature] starts the learned fill-in. Its last row serves later visits."""
         super().__init__()
         self.fill = nn.Parameter(fill)
         self.cell = nn.LSTMCell(fill.shape[1], width)

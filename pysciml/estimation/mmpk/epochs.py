@@ -20,7 +20,7 @@ def run_epochs(
     report: Report,
     least_gain: float = 0.0,
 ) -> tuple[pd.DataFrame, bool]:
-    """Run `epoch` until its figure `watch` has not fallen for over `patience` epochs, and keep the best parameters.
+    """Run `epoch` until its figure `watch` has not fallen for over `patience` epochs. Keep the best.
 
     Returns each epoch's figures, and whether training stopped before it ran out of epochs.
     """

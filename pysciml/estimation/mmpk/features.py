@@ -62,7 +62,8 @@ class Covariates:
 class Visits(NamedTuple):
     """The times at which something was measured, subject after subject.
 
-    Their features are each endpoint, each biomarker, the dose since the visit before, and the time since the last dose.
+    Their features are each endpoint, each biomarker, the dose since the visit before, and the time
+    since the last dose.
     """
 
     features: Tensor  # [visit, feature]

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Literal
+from numbers import Integral
 
+from pysciml.data.columns import MEASUREMENT_COLUMNS
 from pysciml.errors import suggest
 from pysciml.estimation.context import Report
-from pysciml.estimation.fitting import MEASUREMENT_COLUMNS, Outcome
+from pysciml.estimation.fitting import Outcome
 from pysciml.estimation.mmpk import published, refined
 from pysciml.estimation.problem import Problem
 
@@ -37,7 +38,7 @@ class MMPK:
 
     @staticmethod
     def as_published(
-        preset: Literal["fluorouracil", "sunitinib"],
+        preset: str,
         *,
         covariates: Sequence[str] | None = None,
         biomarkers: Sequence[str] | None = None,
@@ -46,7 +47,7 @@ class MMPK:
         epochs: int = 250,
         seed: int = 2,
     ) -> "PublishedMMPK":
-        """The paper's encoder, weighted loss and optimiser for one of its two drugs, with only its slips mended.
+        """The paper's encoder, weighted loss and optimiser for "fluorouracil" or "sunitinib".
 
         The defaults are those of the authors' code; the settings behind the paper's tables are not public.
 
@@ -114,8 +115,10 @@ class PublishedMMPK:
 
 
 def _check_options(options: MMPK | PublishedMMPK) -> None:
-    if not isinstance(options.epochs, int) or options.epochs < 1:
+    if not isinstance(options.epochs, Integral) or options.epochs < 1:
         raise ValueError(f"epochs is {options.epochs!r}. Use a whole number, 1 or more.")
+    if not isinstance(options.seed, Integral):
+        raise ValueError(f"seed is {options.seed!r}. Use a whole number.")
     for field in fields(options):
         columns = getattr(options, field.name)
         if field.name in ("covariates", "categorical", "biomarkers") and columns is not None:

@@ -67,7 +67,7 @@ class CovariatePrior(NamedTuple):
 def train_prior(
     problem: Problem, theta: Tensor, posterior: Gaussian, covariates: Tensor, folds: Tensor, sds: Tensor
 ) -> CovariatePrior | None:
-    """Return the networks that predict held-out subjects best, or None unless they clearly beat having none."""
+    """Return the networks that predict held-out subjects best, if they clearly beat having none."""
     pull, curvature = _quadratic_likelihood(problem, theta, posterior)
     held_out = folds == torch.arange(FOLDS)[:, None]
     penalties = _PENALTIES[:, None] * math.sqrt(len(covariates))
@@ -99,7 +99,7 @@ def train_prior(
 
 
 def _quadratic_likelihood(problem: Problem, theta: Tensor, posterior: Gaussian) -> tuple[Tensor, Tensor]:
-    """Return each subject's log likelihood as ``pull . shift - shift' curvature shift / 2``, so training needs no solves."""
+    """Return each log likelihood as ``pull . shift - shift' curvature shift / 2``, which needs no solves."""
     factor, n = problem.cholesky(theta[None])[0], problem.n_etas
     prior = torch.cholesky_inverse(factor)
     curvature = (prior - prior @ torch.linalg.solve(data_precision(factor, posterior) + prior, prior))[

@@ -126,12 +126,12 @@ def _train(
     epochs: int,
     report: Report,
 ) -> tuple[Tensor, Tensor, pd.DataFrame, bool]:
-    """Return theta, which of its values the loss depends on, the loss curve, and whether training stopped early."""
+    """Return theta, which of it the loss depends on, the loss curve, and whether training stopped early."""
     problem, network = subjects.problem, list(subjects.network.parameters())
     theta = problem.population.initial.clone().requires_grad_()
+    optimiser = torch.optim.Adam(network, _LEARNING_RATE, weight_decay=preset.weight_decay, fused=True)
     # Decay would move the typical values that the data say nothing of, and they would look like estimates.
-    groups = [{"params": network, "weight_decay": preset.weight_decay}, {"params": [theta]}]
-    optimiser = torch.optim.Adam(groups, _LEARNING_RATE, fused=True)
+    optimiser.add_param_group({"params": [theta], "weight_decay": 0})
 
     def epoch() -> dict[str, float]:
         losses = []

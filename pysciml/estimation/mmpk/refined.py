@@ -1,5 +1,6 @@
-"""`MMPK()`: train the encoder, refine its posteriors, then maximise the likelihood with the covariate network."""
+"""`MMPK()`: train the encoder, refine its posteriors, add covariates, and maximise the likelihood."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,39 +10,33 @@ from torch import Tensor
 from pysciml.errors import DataError
 from pysciml.estimation.context import Report
 from pysciml.estimation.fitting import Outcome
-from pysciml.estimation.marginal import Maximiser, Optimum, natural_steps
+from pysciml.estimation.marginal import FEWEST_DRAWS, Marginal, affordable_draws
+from pysciml.estimation.maximisation import Optimum, covariance, maximise, natural_steps
 from pysciml.estimation.mmpk.amortised import Encoder, train_encoder
 from pysciml.estimation.mmpk.features import Covariates
 from pysciml.estimation.mmpk.prior import FOLDS, CovariatePrior, train_prior
 from pysciml.estimation.posterior import find_posteriors
-from pysciml.estimation.prediction import Draws
+from pysciml.estimation.prediction import PosteriorPredictor
 from pysciml.estimation.problem import Cases, Problem
 
 # Omega shrinks once the network explains part of it, which changes what the network should learn.
 _NETWORK_ROUNDS = 2
-_ROUGH_DRAWS, _ROUGH_TOLERANCE = 32, 1.0
+# In OFV. A round that gains under 0.1 has moved the estimates by under a third of a standard error.
+_ROUGH_TOLERANCE, _TOLERANCE = 1.0, 0.1
 
 
-class RefinedPredictor:
+class RefinedPredictor(PosteriorPredictor):
     """The encoder starts each posterior, and the likelihood finishes it."""
 
-    by_visit = False
-
     def __init__(self, encoder: Encoder, prior: CovariatePrior | None, problem: Problem) -> None:
-        self._encoder, self._problem, self._features = encoder, problem, encoder.read(problem)
-        self.simulation_mean = torch.zeros(problem.n_effects, dtype=torch.float64)
+        super().__init__(problem)
+        self._encoder, self._features = encoder, encoder.read(problem)
         if prior is not None:
             problem.offsets = prior(self._features.covariates)
 
-    def draw(self, cases: Cases, uniforms: Tensor) -> Draws:
-        problem, theta = self._problem, self._problem.population.initial[None]
-        start, _ = self._encoder.encode(problem, theta, self._features, cases)
-        effects, density = find_posteriors(problem, theta, cases, start).propose(uniforms)
-        solution = problem.solve(theta, cases, effects)
-        return Draws(
-            solution,
-            problem.log_likelihood(theta, cases, solution) + problem.log_prior(theta, effects) - density,
-        )
+    def start(self, cases: Cases) -> Tensor:
+        theta = self._problem.population.initial[None]
+        return self._encoder.encode(self._problem, theta, self._features, cases)[0]
 
 
 def estimate(
@@ -63,58 +58,44 @@ def estimate(
     features = encoder.read(problem)
     # This names a sample that no parameter values can explain, before any time goes into training.
     typical = torch.zeros(len(everyone), problem.n_effects, dtype=torch.float64)
-    find_posteriors(problem, population.initial[None], everyone, typical, matches=0)
-    maximiser = Maximiser(problem, natural_steps(problem, population.initial))
-    theta, training = train_encoder(problem, encoder, maximiser.steps, epochs, report)
+    find_posteriors(problem, population.initial[None], everyone, typical, matches=0, tolerance=math.inf)
+    steps = natural_steps(problem)
+    theta, training = train_encoder(problem, encoder, steps, epochs, report)
 
-    def show(stage: str, ofv: float) -> None:
-        report(stage, f"OFV about {ofv:.1f}")
+    def climb(stage: str, theta: Tensor, start: Tensor, draws: int, tolerance: float) -> Optimum:
+        def show(ofv: float) -> None:
+            report(stage, f"OFV about {ofv:.1f}")
+
+        return maximise(problem, theta, start, steps, show, draws=draws, tolerance=tolerance)
 
     with torch.no_grad():
         start, _ = encoder.encode(problem, theta[None], features, everyone)
-    optimum = maximiser.maximise(
-        theta, start, _ROUGH_DRAWS, partial(show, "Refining the posteriors"), _ROUGH_TOLERANCE
-    )
+    optimum = climb("Refining the posteriors", theta, start, FEWEST_DRAWS, _ROUGH_TOLERANCE)
 
-    prior, notes = None, []
+    prior, stage = None, "Training the covariate network"
     if covariates and n_sampled >= 2 * FOLDS:
         folds, sds = torch.randperm(len(everyone)) % FOLDS, optimum.theta[population.iiv].exp()
         for _ in range(_NETWORK_ROUNDS):
-            report("Training the covariate network", "")
+            report(stage, "")
             better = train_prior(problem, optimum.theta, optimum.posterior, features.covariates, folds, sds)
             if better is None:
                 break
             prior = better
-            start = _shift(
-                problem, optimum, prior.by_fold(features.covariates)[folds, torch.arange(len(folds))]
-            )
-            optimum = maximiser.maximise(
-                optimum.theta,
-                start,
-                _ROUGH_DRAWS,
-                partial(show, "Training the covariate network"),
-                _ROUGH_TOLERANCE,
-            )
-    if covariates:
-        notes.append(_describe_prior(prior, covariates, n_sampled))
+            unseen = prior.by_fold(features.covariates)[folds, torch.arange(len(folds))]
+            start = _shift(problem, optimum, unseen)
+            optimum = climb(stage, optimum.theta, start, FEWEST_DRAWS, _ROUGH_TOLERANCE)
+    notes = [_describe_prior(prior, covariates, n_sampled)] if covariates else []
 
-    draws = maximiser.draws(256, 2_000_000)
-    optimum = maximiser.maximise(
-        optimum.theta, optimum.posterior.mean, draws, partial(show, "Maximising the likelihood")
+    draws = affordable_draws(problem, 256, 2_000_000)
+    theta, posterior, converged = climb(
+        "Maximising the likelihood", optimum.theta, optimum.posterior.mean, draws, _TOLERANCE
     )
-    if not optimum.converged:
+    if not converged:
         notes.append("The likelihood was still rising. Fit again from fit.model, or simplify the model.")
     report("Standard errors", "")
-    covariance, unidentified = maximiser.covariance(
-        maximiser.marginal(optimum.theta, optimum.posterior.mean, draws)
-    )
-    effects = (
-        optimum.posterior.mean if prior is None else _shift(problem, optimum, prior(features.covariates))
-    )
+    spread, unidentified = covariance(Marginal(problem, theta, posterior.mean, draws), steps)
     predictor = partial(RefinedPredictor, encoder, prior)
-    return Outcome(
-        optimum.theta, effects, covariance, unidentified, optimum.converged, training, notes, predictor
-    )
+    return Outcome(theta, posterior.mean, spread, unidentified, converged, training, notes, predictor)
 
 
 def _shift(problem: Problem, optimum: Optimum, offsets: Tensor) -> Tensor:
@@ -128,7 +109,7 @@ def _shift(problem: Problem, optimum: Optimum, offsets: Tensor) -> Tensor:
 def _describe_prior(prior: CovariatePrior | None, covariates: Sequence[str], n_sampled: int) -> str:
     names = ", ".join(covariates)
     if prior is not None:
-        return f"A network on {names} shifts each patient's typical values. The estimates are the cohort's average."
+        return f"A network on {names} shifts typical values. The estimates are the cohort's average."
     if n_sampled < 2 * FOLDS:
         return f"The covariate network is off: it needs {2 * FOLDS} subjects with measurements."
-    return f"The covariate network is off: on held-out subjects, {names} added nothing clear to the model's equations."
+    return f"The covariate network is off: {names} did not improve the equations on held-out subjects."

@@ -112,7 +112,7 @@ class Samples(Subjects):
         return np.cumsum(cases.batch.counts) - 1
 
     def posterior(self, cases: Cases) -> tuple[Tensor, Tensor, Tensor]:
-        """A visit that is among the evidence has its own etas. Otherwise the earlier samples' are averaged."""
+        """A visit among the evidence has its own etas. Otherwise earlier samples' are averaged."""
         batch = cases.batch
         visit = self.problem.schedule.visit[batch.observations]
         known = self._usable[batch.observations] & (batch.position < cases.known[batch.owner])
