@@ -10,7 +10,7 @@ from pysciml.estimation.fitting import Method, fit
 from pysciml.estimation.mmpk.options import MMPK
 
 # Training starts from the paper's own initial values, not from the truth that the patients were drawn from.
-_INITIAL_VALUES = {
+INITIAL_VALUES = {
     "fluorouracil": {
         "CL": 209,
         "BSA_ON_CL": 0.681,
@@ -38,7 +38,7 @@ _INITIAL_VALUES = {
 def run(output: Path) -> None:
     """Fit each virtual cohort, forecast a second one, and write estimates and plots into `output`."""
     output.mkdir(parents=True, exist_ok=True)
-    for drug, initial in _INITIAL_VALUES.items():
+    for drug, initial in INITIAL_VALUES.items():
         truth, cohort = getattr(models, drug), getattr(cohorts, drug)
         training, unseen = cohort(seed=1), cohort(seed=2)
         published = MMPK.as_published(drug)

@@ -1,0 +1,39 @@
+"""The manual's examples run as written, and the demo writes what it says."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from pysciml.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_examples_run_and_print(julia, page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(examples(page)), {"__name__": "__main__"})
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_demo_writes_estimates_and_plots_for_both_cohorts(julia, tmp_path):
+    result = CliRunner().invoke(app, ["demo", "--output", str(tmp_path / "demo")], catch_exceptions=False)
+    assert result.exit_code == 0
+    assert len(list((tmp_path / "demo").glob("simulated_*_fit.png"))) == 4
+    for drug, clearance in (("fluorouracil", "CL"), ("sunitinib", "CLS")):
+        table = pd.read_csv(tmp_path / f"demo/simulated_{drug}_default_estimates.csv", index_col="name")
+        assert abs(table["estimate"] - table["truth"])[clearance] < 3 * table["se"][clearance]
