@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy.optimize
@@ -17,6 +17,16 @@ _MAX_ROUNDS = 20
 _STEPS_PER_ROUND = 12
 # Along a direction with less information, the standard error is over 3 on the log scale: a factor of 20.
 _LEAST_INFORMATION = 1 / 9
+
+
+class Surface(Protocol):
+    """A log likelihood that can be evaluated near `theta`."""
+
+    problem: Problem
+    theta: Tensor
+
+    def scores(self, theta: Tensor) -> tuple[float, Tensor]:
+        """Return the log likelihood, and each subject's gradient [subject, value]."""
 
 
 class Optimum(NamedTuple):
@@ -57,7 +67,7 @@ def maximise(
     """Refresh the posteriors and climb their `Marginal`, until a round gains under `tolerance` in OFV."""
     for _ in range(_MAX_ROUNDS):
         marginal = Marginal(problem, theta, start, draws)
-        theta, gain, promised = _climb(marginal, steps, report, tolerance)
+        theta, gain, promised = climb(marginal, steps, report, tolerance)
         posterior = marginal.follow(theta[None])
         start = posterior.mean
         if gain < tolerance:
@@ -68,15 +78,27 @@ def maximise(
 
 def covariance(marginal: Marginal, steps: Tensor) -> tuple[Tensor, Tensor]:
     """Return theta's covariance, and which of its values the data do not determine."""
+    # Half a standard error each way spans the kinks that a lag puts into the likelihood.
+    return invert_information(
+        observed_information(marginal, steps, 0.5), steps, marginal.problem.population.free
+    )
+
+
+def observed_information(marginal: Surface, steps: Tensor, span: float) -> Tensor:
+    """Return the curvature in the free values, per step, from gradients `span` standard errors each way."""
     theta, free = marginal.theta, marginal.problem.population.free
     axes = _axes(marginal.scores(theta)[1], steps, free)
     curvature = torch.zeros_like(axes[free])
     for row, axis in zip(curvature, axes.T, strict=True):
-        # Half a standard error each way spans the kinks that a lag puts into the likelihood.
-        below, above = (marginal.scores(theta + side * axis)[1].sum(0) for side in (-0.5, 0.5))
-        row += ((below - above) @ axes).nan_to_num(0, 0, 0)
+        below, above = (marginal.scores(theta + side * axis)[1].sum(0) for side in (-span, span))
+        row += ((below - above) @ axes / (2 * span)).nan_to_num(0, 0, 0)
     to_axes = torch.linalg.inv(axes[free] / steps[free, None])
-    information, directions = torch.linalg.eigh(to_axes.T @ (curvature + curvature.T) / 2 @ to_axes)
+    return to_axes.T @ (curvature + curvature.T) / 2 @ to_axes
+
+
+def invert_information(matrix: Tensor, steps: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
+    """Return theta's covariance along the informed directions, and the values that lie along the others."""
+    information, directions = torch.linalg.eigh(matrix)
     informed = information > _LEAST_INFORMATION
     unidentified = torch.zeros_like(free)
     unidentified[free] = directions[:, ~informed].square().sum(1) > 0.1
@@ -99,8 +121,8 @@ def _axes(scores: Tensor, steps: Tensor, free: Tensor) -> Tensor:
     return basis @ axes
 
 
-def _climb(
-    marginal: Marginal, steps: Tensor, report: Callable[[float], None], tolerance: float
+def climb(
+    marginal: Surface, steps: Tensor, report: Callable[[float], None], tolerance: float
 ) -> tuple[Tensor, float, float]:
     """Return a better theta, the OFV that it gains, and the gain that its gradient still promises."""
     first, scores = marginal.scores(marginal.theta)
