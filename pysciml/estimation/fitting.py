@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     training: pd.DataFrame
     notes: list[str]
     predictor: Callable[[Problem], Predictor]
+    ofv: float | None = None  # the method's own, in place of an importance-sampled one
 
 
 class Method(Protocol):
@@ -62,9 +63,12 @@ def fit(
     _check(problem)
     with reproducible(method.seed), torch.enable_grad(), progress_lines(progress) as report:
         outcome = method.estimate(problem, report)
-        report("Sampling the likelihood", "")
-        ofv, shapes = sample_ofv(problem, outcome.theta, outcome.effects)
-        report("Sampling the likelihood", f"OFV {ofv:.2f}")
+        if outcome.ofv is None:
+            report("Sampling the likelihood", "")
+            ofv, shapes = sample_ofv(problem, outcome.theta, outcome.effects)
+            report("Sampling the likelihood", f"OFV {ofv:.2f}")
+        else:
+            ofv, shapes = outcome.ofv, outcome.theta.new_full((problem.data.n_subjects,), torch.nan)
         estimates = tabulate_estimates(
             problem.population, outcome.theta, outcome.covariance, outcome.unidentified
         )

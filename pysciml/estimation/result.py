@@ -26,10 +26,10 @@ class Fit:
     Attributes:
         model: The model at its estimates. A covariate network's effects are not in it.
         estimates: By name: `estimate`, `se`, `rse` (percent), `fixed` and `unit`.
-        ofv: -2 log likelihood, by importance sampling, without n log(2 pi) as in NONMEM. Each subject's share
-            is under a covariate network that never saw that subject.
-        pareto_k: By subject. Over 0.7, that subject's share of the OFV is unreliable.
-        training: A row for each epoch of the encoder.
+        ofv: -2 log likelihood, without n log(2 pi) as in NONMEM. FOCE-I gives its own approximation. MMPK's
+            is by importance sampling, with each subject under a covariate network that never saw them.
+        pareto_k: By subject. Over 0.7, that subject's share of a sampled OFV is unreliable. NaN for FOCE-I.
+        training: A row for each epoch of MMPK's encoder, or each step of FOCE-I.
         notes: What to know before trusting the numbers.
     """
 
