@@ -11,9 +11,6 @@ from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.sampling import Gaussian, log_mean_exp, pareto_k, spread_uniforms
 
 FEWEST_DRAWS = 32
-# The reported OFV draws from this many times each posterior's covariance. That wastes some draws, but
-# reaches the long side of a skewed posterior.
-_WIDENING = 1.5
 
 
 def affordable_draws(problem: Problem, most: int, records: int) -> int:
@@ -26,9 +23,11 @@ def sample_ofv(problem: Problem, theta: Tensor, start: Tensor) -> tuple[float, T
     """Return the OFV at theta, and each subject's Pareto k. `start` is near each subject's posterior."""
     everyone, draws = Cases.whole(problem.schedule), affordable_draws(problem, 4096, 40_000_000)
     mean, precision = find_posteriors(problem, theta[None], everyone, start, matches=3)
+    # Wider draws reach the long side of a skewed posterior, but waste more of themselves in each dimension.
+    widening = min(2, 1 + 6 / problem.n_effects)
     total, shapes = 0.0, []
     for members in problem.parts(everyone, draws):
-        proposal = Gaussian(mean[members], precision[members] / _WIDENING)
+        proposal = Gaussian(mean[members], precision[members] / widening)
         log_weights = _log_weights(problem, theta[None], everyone.take(members), proposal, draws)
         total += log_mean_exp(log_weights).sum().item()
         shapes.append(pareto_k(log_weights))
