@@ -1,0 +1,1 @@
+"""First-order conditional estimation with interaction, and its Laplace form for censored data."""
