@@ -17,6 +17,8 @@ _DESIGN_POINTS = 20
 _MOST_BINS, _SMALL_BIN = 12, 10
 # How far a cut may move to fall in a gap, as a share of a bin's samples.
 _SLACK = 0.2
+# A gap of this share of the axis always parts two bins, or a few late visits would hide in an earlier one.
+_WIDE_GAP = 0.1
 
 
 def check_bins(bins: Bins) -> None:
@@ -36,31 +38,52 @@ def assign_bins(x: np.ndarray, bins: Bins = "auto") -> np.ndarray:
     elif isinstance(bins, int | np.integer):
         cuts = _even_cuts(x, int(bins))
     else:
-        return np.where((x < bins[0]) | (x > bins[-1]), -1, np.searchsorted(bins[1:-1], x))
+        edges = np.asarray(bins)
+        return np.where((x < edges[0]) | (x > edges[-1]), -1, np.searchsorted(edges[1:-1], x))
     return np.searchsorted(cuts, x)
 
 
 def _automatic_cuts(x: np.ndarray) -> np.ndarray:
     """Give each visit a bin, cut scattered times evenly, and merge the bins that are too small."""
     values, counts = np.unique(x, return_counts=True)
-    cuts = list(values[:-1] if len(values) <= _DESIGN_POINTS and counts.max() >= 3 else _visit_cuts(x))
+    found = values[:-1] if len(values) <= _DESIGN_POINTS and counts.max() >= 3 else _visit_cuts(x)
+    cuts = list(np.union1d(found, values[:-1][np.diff(values) > _WIDE_GAP * np.ptp(values)]))
     sizes = list(np.bincount(np.searchsorted(cuts, x)))
-    gaps = [np.inf, *np.diff(values)[np.searchsorted(values, cuts)], np.inf]
-    least = min(_SMALL_BIN, max(sizes) / 2)
-    while min(sizes) < least:
+    gaps = list(np.diff(values)[np.searchsorted(values, cuts)])
+    largest = max(sizes)
+    while min(sizes) < _SMALL_BIN and 2 * min(sizes) <= largest:
         small = int(np.argmin(sizes))
-        left = small - (gaps[small] <= gaps[small + 1])
+        # Ward's cost: of two neighbours equally far away, the smaller is the one to join.
+        costs = {
+            k: gaps[k] ** 2 / (1 / sizes[k] + 1 / sizes[k + 1])
+            for k in (small - 1, small)
+            if 0 <= k < len(gaps)
+        }
+        left = min(costs, key=costs.__getitem__)
         sizes[left : left + 2] = [sizes[left] + sizes[left + 1]]
-        del cuts[left], gaps[left + 1]
+        del cuts[left], gaps[left]
     return np.array(cuts)
+
+
+def _visit_ends(x: np.ndarray) -> np.ndarray:
+    """Return the position in sorted `x` of the last sample of each visit but the last."""
+    # A gap parts two visits if it is wider than the run of samples on either side of it.
+    run, last = max(3, len(x) // 50), np.arange(len(x) - 1)
+    before, after = x[last] - x[(last - run).clip(0)], x[(last + 1 + run).clip(max=len(x) - 1)] - x[last + 1]
+    ends = np.flatnonzero(np.diff(x) > np.maximum(before, after).clip(max=_WIDE_GAP * np.ptp(x)))
+    # Chance and rounded times leave such gaps within a visit too, but those are narrow beside its spread.
+    while len(ends):
+        spreads = x[np.append(ends, -1)] - x[np.append(0, ends + 1)]
+        narrowness = np.minimum(spreads[:-1], spreads[1:]) / (x[ends + 1] - x[ends])
+        if narrowness.max() < 1:
+            break
+        ends = np.delete(ends, narrowness.argmax())
+    return ends
 
 
 def _visit_cuts(x: np.ndarray) -> np.ndarray:
     x, count = np.sort(x), int(np.clip(np.sqrt(len(x)) / 1.3, 1, _MOST_BINS))
-    # A gap parts two visits if it is wider than the run of samples on either side of it.
-    run, last = max(3, len(x) // 50), np.arange(len(x) - 1)
-    before, after = x[last] - x[(last - run).clip(0)], x[(last + 1 + run).clip(max=len(x) - 1)] - x[last + 1]
-    ends = np.flatnonzero(np.diff(x) > np.maximum(before, after))
+    ends = _visit_ends(x)
     if len(ends) >= _DESIGN_POINTS:
         return _even_cuts(x, count)
     cuts, gaps = [x[ends]], np.array([np.nan, *np.diff(x)[ends], np.nan])

@@ -1,6 +1,6 @@
 """The samples that a study's design expects, and why some of them are missing."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from pysciml.diagnostics.bins import assign_bins
 from pysciml.diagnostics.correction import correct, correctable
-from pysciml.diagnostics.samples import Limit, Samples
+from pysciml.diagnostics.samples import Limit, Samples, Strata
 from pysciml.diagnostics.style import with_unit
 from pysciml.errors import DataError
 
@@ -16,7 +16,6 @@ from pysciml.errors import DataError
 Plan = Sequence[float] | np.ndarray | Literal["rows"] | None
 
 MAX_TIMES = 200
-_MANY_REPEATS = 0.1
 KEYS = ["endpoint", "stratum", "time"]
 
 
@@ -28,9 +27,12 @@ class Design(NamedTuple):
     value: The measurement, or the limit if it is censored; corrected if the check is.
     predicted: The median of the simulations at that time.
     above: The chance that it lies above `predicted`: 1 or 0 where that is known.
+
+    `simulated_below` has, by `KEYS`, how many of the measured samples each replicate puts below `predicted`.
     """
 
     slots: pd.DataFrame
+    simulated_below: dict[tuple[Hashable, ...], np.ndarray]
     x_label: str
 
 
@@ -38,7 +40,7 @@ def expect(
     samples: Samples,
     nominal: str | None,
     schedule: Plan,
-    stratify: str | Sequence[str],
+    stratify: Strata,
     limits: tuple[Limit, Limit],
     lower_bound: float | None,
     replicates: int,
@@ -85,17 +87,14 @@ def expect(
     if slots["DV"].isna().all():
         raise DataError(f"No sample is left to check. {' '.join(samples.notes)} Choose another lower_bound.")
 
-    if slots.duplicated([*KEYS, "subject"]).mean() > _MANY_REPEATS:
-        samples.notes.append(
-            "Many subjects have several samples at one time or in one bin. They count as independent, so the "
-            "bands and ranges are too narrow. Those of ps.vpc allow for it."
-        )
-
-    simulated = samples.simulate(replicates, seed)
-    slots = pd.concat(_compare(own, simulated, lower_bound) for _, own in slots.groupby(KEYS, observed=True))
+    simulated, compared, below = samples.simulate(replicates, seed), [], {}
+    for key, own in slots.groupby(KEYS, observed=True):
+        own, below[key] = _compare(own, simulated, lower_bound)
+        compared.append(own)
     planned = nominal is not None or times is not None
     label = with_unit("Nominal time" if planned else "Time", samples.model.time_unit)
-    return Design(_explain_missing(slots), label + ", design assumed" * (not planned and schedule is None))
+    label += ", design assumed" * (not planned and schedule is None)
+    return Design(_explain_missing(pd.concat(compared)), below, label)
 
 
 def _check_schedule(schedule: Plan) -> np.ndarray | None:
@@ -153,12 +152,14 @@ def _add_absent(rows: pd.DataFrame, subjects: np.ndarray, times: np.ndarray) -> 
     return pd.concat([rows, absent.join(keys).assign(CENS=0, usable=True)]) if len(absent) else rows
 
 
-def _compare(slots: pd.DataFrame, simulated: np.ndarray, lower_bound: float | None) -> pd.DataFrame:
-    """Set one time's samples against the median of their simulations."""
+def _compare(
+    slots: pd.DataFrame, simulated: np.ndarray, lower_bound: float | None
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Set one time's samples against the median of their simulations, and count each replicate's below it."""
     # Only rows with a measurement are simulated: the records of one who left may lack the later doses.
     rows = slots.dropna(subset="DV")
     if rows.empty:
-        return slots.assign(value=np.nan, predicted=np.nan, above=np.nan)
+        return slots.assign(value=np.nan, predicted=np.nan, above=np.nan), np.zeros(simulated.shape[1])
     side, lloq, uloq = (rows[name].to_numpy() for name in ("CENS", "lloq", "uloq"))
     value = correct(np.select([side > 0, side < 0], [lloq, uloq], rows["DV"]), rows, lower_bound)
     draws = correct(simulated[rows["observation"]].T, rows, lower_bound)
@@ -169,9 +170,10 @@ def _compare(slots: pd.DataFrame, simulated: np.ndarray, lower_bound: float | No
         (hidden & (draws > median)).sum(0), hidden.sum(0), out=(side < 0).astype(float), where=hidden.any(0)
     )
     above = np.where(side == 0, (np.sign(value - median) + 1) / 2, chance)
-    return slots.assign(
+    slots = slots.assign(
         value=pd.Series(value, rows.index), predicted=median, above=pd.Series(above, rows.index)
     )
+    return slots, (1 - np.sign(draws - median)).sum(1) / 2
 
 
 def _explain_missing(slots: pd.DataFrame) -> pd.DataFrame:

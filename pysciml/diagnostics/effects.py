@@ -58,12 +58,14 @@ def random_effects(
         notes.append(
             f"Shrinkage is over {_HIGH_SHRINKAGE}% in {shrunk}. Plots can hide trends or show false ones."
         )
+    if samples.by_encoder:
+        notes.append("These are the fitted model's posterior modes, not the etas that the encoder gives.")
     if problem.offsets.any():
         notes.append("The random effects are what is left after the covariate network's shifts.")
     return RandomEffects(
         table=table.reset_index(),
         notes=tuple(notes),
-        title=f"Random effects of {samples.patients}",
+        title=f"Random effects of {samples.patients}" + ", not the encoder's" * samples.by_encoder,
         by_occasion=by_occasion.reset_index(),
         summary=summary,
         correlations=table.corr(),

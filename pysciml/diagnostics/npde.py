@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import ndtri
 
 
@@ -15,8 +16,9 @@ def npde(observed: np.ndarray, simulated: np.ndarray) -> np.ndarray:
     mean = simulated[varies].mean(1, keepdims=True)
     centred = np.column_stack([observed, simulated])[varies] - mean
     # The covariance's Cholesky factor, but for scale. QR finds it without squaring the condition number.
-    factor = np.transpose(np.linalg.qr(centred[:, 1:].T, mode="r"))
-    whitened = np.linalg.solve(factor * np.sign(factor.diagonal()), centred)
+    columns = torch.from_numpy(centred)
+    factor = torch.linalg.qr(columns[:, 1:].T, mode="r").R.T
+    whitened = torch.linalg.solve_triangular(factor * factor.diagonal().sign(), columns, upper=False).numpy()
     ranks = (whitened[:, 1:] < whitened[:, :1]).mean(1)
     errors[varies] = ndtri(ranks.clip(0.5 / replicates, 1 - 0.5 / replicates))
     return errors

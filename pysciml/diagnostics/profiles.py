@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,14 @@ from pysciml.data.dataset import Dataset, show
 from pysciml.data.reading import DataSource, read_dataset
 from pysciml.diagnostics import style
 from pysciml.diagnostics.results import Result
-from pysciml.diagnostics.samples import Samples
+from pysciml.diagnostics.samples import Samples, spread_evenly
 from pysciml.estimation.context import reproducible
 from pysciml.estimation.prediction import PosteriorPredictor, predict
 from pysciml.estimation.result import Fit
 
 _DEFAULT_SUBJECTS = 12
+_PERIOD_COLOURS = (style.BLUE, style.ORANGE, style.PURPLE, style.GREEN, style.GREY)
+_MARKS = {0: ("o", "Observations"), 1: ("v", "Below this limit"), -1: ("^", "Above this limit")}
 _FEWEST_POINTS, _POINTS_PER_DOSE, _MOST_POINTS = 150, 12, 1500
 
 
@@ -39,16 +42,22 @@ def individual_profiles(
     """
     everyone = Samples(fit, data, endpoint)
     if ids is None:
-        sampled = everyone.table.dropna(subset="DV")["ID"].unique()
-        ids = sampled[np.unique(np.linspace(0, len(sampled) - 1, _DEFAULT_SUBJECTS).round().astype(int))]
-    chosen = everyone.data.select([ids] if isinstance(ids, str | int) else ids)
+        ids = spread_evenly(np.asarray(everyone.table.dropna(subset="DV")["ID"].unique()), _DEFAULT_SUBJECTS)
+    chosen = everyone.data.select([ids] if np.isscalar(ids) else ids)
     if chosen.n_subjects > style.MAX_PANELS:
         raise ValueError(
             f"ids names {chosen.n_subjects:,} subjects. Ask for {style.MAX_PANELS} or fewer at a time."
         )
     dense = Samples(fit, _with_grid(Samples(fit, chosen, endpoint)), endpoint)
+    by_visit = dense.predictor.by_visit
+    notes = [
+        "The encoder gives each sample etas of its own, which make no curve. These are the fitted model's "
+        "posterior curves; the encoder's values are IPRED in ps.residuals."
+    ] * by_visit
     with reproducible(), torch.no_grad():
-        table = predict(dense.problem, PosteriorPredictor(dense.problem), "all", level)
+        table = predict(
+            dense.problem, PosteriorPredictor(dense.problem) if by_visit else dense.predictor, "all", level
+        )
     records, period = dense.data.records, dense.data.period
     period = period - period[dense.data.first_record][dense.data.subject] + 1
     table.insert(1, "period", period[dense.records])
@@ -58,8 +67,9 @@ def individual_profiles(
         table=table.assign(CENS=dense.table["CENS"], PRED=dense.typical)
         .loc[dense.table.index]
         .reset_index(drop=True),
-        notes=(),
-        title=f"Individual profiles: {chosen.n_subjects} of {everyone.patients}",
+        notes=tuple(notes),
+        title=f"Individual profiles: {chosen.n_subjects} of {everyone.patients}"
+        + ", not the encoder's" * by_visit,
         doses=doses.reset_index(drop=True),
         level=level,
         x_label=everyone.axis_label("TIME"),
@@ -112,7 +122,9 @@ class Profiles(Result):
     y_labels: Mapping[str, str]
 
     def plot(self, ax: style.Target = None, *, log: bool = False) -> Figure:
-        """Draw a panel for each subject and endpoint. Periods whose time restarts lie over each other."""
+        """Draw a panel for each subject and endpoint. Periods whose time restarts lie over each other,
+        each in a colour of its own.
+        """
         panels = self.table.groupby(["ID", "endpoint"], sort=False)
         size = (3.1, 2.4) if panels.ngroups > 2 else None
         canvas = style.Canvas(panels.ngroups, ax, columns=3 if panels.ngroups in (5, 6, 9) else 4, size=size)
@@ -128,26 +140,24 @@ class Profiles(Result):
         return canvas.finish(self.title)
 
     def _draw(self, ax: Axes, table: pd.DataFrame, doses: pd.Series) -> None:
-        for _, own in table.groupby("period"):
-            band = f"{100 * self.level:g}% interval of a measurement"
-            ax.fill_between(
-                own["TIME"], own["lower"], own["upper"], color=style.SKY, alpha=0.35, linewidth=0, label=band
-            )
-            ax.plot(
-                own["TIME"], own["prediction"], color=style.BLUE, label="Reconstruction, given all samples"
-            )
-            ax.plot(
-                own["TIME"], own["PRED"], "--", color=style.RED, linewidth=1, label="Population prediction"
-            )
-        marks = {0: ("o", "Observations"), 1: ("v", "Below this limit"), -1: ("^", "Above this limit")}
-        for side, (marker, text) in marks.items():
-            own = table[table["DV"].notna() & (table["CENS"] == side)]
-            if len(own):
-                fill = "none" if side else "full"
-                ax.plot(
-                    own["TIME"], own["DV"], marker, color=style.INK, markersize=4, fillstyle=fill, label=text
-                )
+        periods = [own for _, own in table.groupby("period")]
+        restarts = not table["TIME"].is_monotonic_increasing
+        for own, colour in zip(periods, cycle(_PERIOD_COLOURS if restarts else [style.BLUE]), strict=False):
+            self._draw_period(ax, own, colour, *((colour, colour) if restarts else (style.RED, style.INK)))
         doses = doses[doses <= table["TIME"].max()]
         if len(doses):
             (ticks,) = ax.plot(doses, np.full(len(doses), 0.03), "|", transform=ax.get_xaxis_transform())
             ticks.set(color=style.GREEN, markersize=9, markeredgewidth=1.5, label="Doses")
+
+    def _draw_period(self, ax: Axes, table: pd.DataFrame, colour: str, typical: str, ink: str) -> None:
+        time, band = table["TIME"], f"{100 * self.level:g}% interval of a measurement"
+        ax.fill_between(
+            time, table["lower"], table["upper"], color=colour, alpha=0.2, linewidth=0, label=band
+        )
+        ax.plot(time, table["prediction"], color=colour, label="Reconstruction, given all samples")
+        ax.plot(time, table["PRED"], "--", color=typical, linewidth=1, label="Population prediction")
+        for side, (marker, text) in _MARKS.items():
+            own = table[table["DV"].notna() & (table["CENS"] == side)]
+            if len(own):
+                fill = "none" if side else "full"
+                ax.plot(own["TIME"], own["DV"], marker, color=ink, markersize=4, fillstyle=fill, label=text)

@@ -1,20 +1,19 @@
 """The quantified VPC of Post et al.: how the expected samples fall around the predicted median."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.stats import binom
 
 from pysciml.data.reading import DataSource
 from pysciml.diagnostics import style
+from pysciml.diagnostics.bins import interval
 from pysciml.diagnostics.correction import choose_bound
-from pysciml.diagnostics.design import KEYS, Plan, by_time, expect
+from pysciml.diagnostics.design import KEYS, Design, Plan, by_time, expect
 from pysciml.diagnostics.results import Check
-from pysciml.diagnostics.samples import Limit, Samples
+from pysciml.diagnostics.samples import Limit, Samples, Strata
 from pysciml.estimation.result import Fit
 
 _COLOURS = {
@@ -26,7 +25,7 @@ _COLOURS = {
     "Missing": style.PALE,
 }
 _BELOW, _ABOVE, _CENSORED, _DROPOUT, _RANDOM, _MISSING = _COLOURS
-_MOST_TICKS = 14
+_MOST_TICKS, _TICK_CHARACTERS = 14, 36
 
 
 def qvpc(
@@ -36,7 +35,7 @@ def qvpc(
     nominal: str | None = None,
     schedule: Plan = None,
     prediction_corrected: bool = False,
-    stratify: str | Sequence[str] = (),
+    stratify: Strata = None,
     endpoint: str | None = None,
     lloq: Limit = None,
     uloq: Limit = None,
@@ -55,7 +54,8 @@ def qvpc(
     """
     bound = choose_bound(prediction_corrected, lower_bound)
     samples = Samples(fit, data, endpoint)
-    slots, x_label = expect(samples, nominal, schedule, stratify, (lloq, uloq), bound, replicates, seed)
+    design = expect(samples, nominal, schedule, stratify, (lloq, uloq), bound, replicates, seed)
+    slots = design.slots
     status, above = slots["status"], slots["above"]
     available, dropout = status == "available", status == "dropout"
     shares = pd.DataFrame(
@@ -74,13 +74,28 @@ def qvpc(
     )
     keys = [slots[key] for key in KEYS]
     table = slots["predicted"].groupby(keys, observed=True).agg(expected="size", predicted="first")
+    table = table.join(100 * shares.groupby(keys, observed=True).mean())
+    table[["chance_lower", "chance_upper"]] = _range_by_chance(design, np.random.default_rng(seed))
     return QVPC(
-        table=by_time(table.join(100 * shares.groupby(keys, observed=True).mean())),
+        table=by_time(table),
         notes=tuple(samples.notes),
         title=f"{'Prediction-corrected ' * prediction_corrected}QVPC of {samples.patients}",
-        x_label=x_label,
+        x_label=design.x_label,
         y_labels={name: f"Expected {name} samples (%)" for name in samples.labels},
     )
+
+
+def _range_by_chance(design: Design, rng: np.random.Generator) -> np.ndarray:
+    """Return [time, 2]. Simulated, since one subject's samples tend to fall on one side together."""
+    ranges = []
+    for key, slots in design.slots.groupby(KEYS, observed=True):
+        below = design.simulated_below[key]
+        # Each subject who left is a toss of a coin, and the random gaps are split exactly in half.
+        left = slots["subject"][slots["status"] == "dropout"].value_counts().to_numpy()
+        tossed = rng.integers(2, size=(len(below), len(left))) @ left
+        total = below + tossed + (slots["status"] == "random").sum() / 2
+        ranges.append(100 * interval(total, 0.95, "psn")[::2] / len(slots))
+    return np.array(ranges)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +106,8 @@ class QVPC(Check):
         table: For each time, the number `expected` and the `predicted` median. The rest are percentages of
             that number. `above`, `below` and `missing` add up to 100, and `marker` is half of the available.
             `below_limit`, `above_limit`, `dropout_below`, `dropout_above` and `random` add up to `missing`.
-            `all_below` is `below` with the missing samples that belong there; a right model gives about 50.
+            `all_below` is `below` with the missing samples that belong there; a right model gives about 50,
+            and 95% of the time between `chance_lower` and `chance_upper`.
     """
 
     def plot(self, ax: style.Target = None, *, by_cause: bool = True) -> Figure:
@@ -127,15 +143,13 @@ def _draw(ax: Axes, table: pd.DataFrame, by_cause: bool) -> None:
     ax.axhline(50, color=style.INK, linewidth=1)
     if by_cause:
         edges = np.arange(len(table) + 1) - 0.5
-        # The random gaps are split exactly in half, so only the other samples vary.
-        varying = (table["expected"] * (1 - table["random"] / 100)).round()
-        for end in binom.interval(0.95, varying, 0.5):
-            shares = 100 * end / table["expected"] + table["random"] / 2
+        for end in ("chance_lower", "chance_upper"):
             ax.stairs(
-                shares, edges, baseline=None, color=style.INK, linestyle=":", label="95% range by chance"
+                table[end], edges, baseline=None, color=style.INK, linestyle=":", label="95% range by chance"
             )
     marker = (table["marker"] + sum(share for _, share in under)).where(table["missing"] < 100)
     ax.plot(x, marker, "D", color=style.INK, markerfacecolor="white", label="Median of the available data")
-    step = -(-len(x) // _MOST_TICKS)
-    ax.set_xticks(x[::step], [f"{float(f'{time:.3g}'):g}" for time in table["time"].iloc[::step]])
+    step, texts = -(-len(x) // _MOST_TICKS), [f"{time:g}" for time in table["time"]]
+    crowded = len("".join(texts[::step])) > _TICK_CHARACTERS
+    ax.set_xticks(x[::step], texts[::step], rotation=45 * crowded)
     ax.set_ylim(0, 100)

@@ -34,6 +34,7 @@ def residuals(
     fit: Fit,
     data: DataSource | None = None,
     *,
+    endpoint: str | None = None,
     lloq: Limit = None,
     uloq: Limit = None,
     replicates: int = 1000,
@@ -41,10 +42,11 @@ def residuals(
 ) -> "ResidualTable":
     """Return PRED, IPRED, IWRES and CWRES as NONMEM defines them, and the NPDE, for each measured sample.
 
-    The arguments are as for `vpc`. All but `data` matter only to the NPDE.
+    The arguments are as for `vpc`. All but `data` and `endpoint` matter only to the NPDE.
     """
-    samples = Samples(fit, data)
-    rows = samples.with_limits(lloq, uloq).dropna(subset="DV")
+    samples = Samples(fit, data, endpoint)
+    # A subject's samples are decorrelated together, whichever endpoint is asked for.
+    rows = samples.with_limits(lloq, uloq, others=True).dropna(subset="DV")
     most = rows["subject"].value_counts().max()
     if most > MAX_SAMPLES_EACH:
         raise DataError(
@@ -62,18 +64,26 @@ def residuals(
             f"A subject has {most} samples, for which {replicates:,} replicates inflate the NPDE's variance. "
             f"Use {_REPLICATES_PER_SAMPLE * most:,}."
         )
-    if rows["CENS"].any():
+    if samples.by_encoder:
+        notes.append(
+            "IPRED and IWRES are the encoder's. CWRES is linearised at the fitted model's posterior mode."
+        )
+    if rows["CENS"][rows["endpoint"].isin(samples.labels)].any():
         notes.append(
             "Censored samples have no IWRES or CWRES, which biases the rest near the limit. Their NPDE is "
             "imputed from the simulations: judge by the NPDE."
         )
     simulated, rng = samples.simulate(replicates, seed), np.random.default_rng(seed)
-    errors = [
-        pd.Series(npde(*impute_censored(own, simulated[own.index], rng)), own.index)
-        for _, own in rows.groupby("subject")
-    ]
-    table = samples.table.loc[rows.index].drop(columns="subject").assign(PRED=samples.typical)
+    # On one thread: handing such small matrices to several costs many times the work.
+    with reproducible():
+        errors = [
+            pd.Series(npde(*impute_censored(own, simulated[own.index], rng)), own.index)
+            for _, own in rows.groupby("subject")
+        ]
+    table = samples.table.dropna(subset="DV").drop(columns="subject").assign(PRED=samples.typical)
     table = table.join(_conditional_residuals(samples)).assign(NPDE=pd.concat(errors))
+    if samples.by_encoder:
+        table = table.assign(**_encoder_residuals(fit, samples))
     return ResidualTable(
         table=table,
         notes=tuple(notes),
@@ -107,6 +117,15 @@ def _conditional_residuals(samples: Samples) -> pd.DataFrame:
                 values = np.maximum(values, variance[own].min(initial=np.inf))
                 columns[rows[own], 2] = vectors @ (vectors.T @ distance[own] / np.sqrt(values))
     return pd.DataFrame(columns, columns=["IPRED", "IWRES", "CWRES"])
+
+
+def _encoder_residuals(fit: Fit, samples: Samples) -> dict[str, pd.Series]:
+    """IPRED and IWRES as the method reconstructs. The mode's would hide an encoder that had failed."""
+    problem, reconstructed = samples.problem, fit.predict(samples.data, "all")["prediction"]
+    errors, sd, _ = problem.residuals(samples.theta, Cases.whole(problem.schedule)).errors(
+        torch.tensor(reconstructed.to_numpy())[:, None]
+    )
+    return {"IPRED": reconstructed, "IWRES": pd.Series((errors / sd)[:, 0].numpy())}
 
 
 def _test(table: pd.DataFrame, endpoints: Sequence[str]) -> pd.DataFrame:

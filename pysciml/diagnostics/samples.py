@@ -17,6 +17,7 @@ from pysciml.errors import DataError, suggest
 from pysciml.estimation import prediction
 from pysciml.estimation.context import reproducible
 from pysciml.estimation.posterior import find_posteriors
+from pysciml.estimation.prediction import PosteriorPredictor
 from pysciml.estimation.problem import Cases
 from pysciml.estimation.result import Fit
 
@@ -26,6 +27,8 @@ MIN_REPLICATES = 20
 
 # One limit, one for each endpoint, or the column that holds each row's.
 Limit = float | Mapping[str, float] | str | None
+# The columns whose values each get a panel.
+Strata = str | Sequence[str] | None
 
 
 class Samples:
@@ -35,6 +38,7 @@ class Samples:
         table: ID, TIME, TAD, endpoint, DV, CENS and subject, indexed by the row of `data.observations`.
         labels: Each endpoint's name with its unit.
         notes: What was assumed or left out so far.
+        by_encoder: Whether the fit predicts at an encoder's etas, and not from the model's posterior.
     """
 
     def __init__(self, fit: Fit, data: DataSource | None, endpoint: str | None = None) -> None:
@@ -44,8 +48,9 @@ class Samples:
         if endpoint is not None and endpoint not in names:
             raise ValueError(f"{fit.model.name} has no endpoint {endpoint!r}. {suggest(endpoint, names)}")
         self.model, self.notes = fit.model, list[str]()
-        self.problem, self._predictor = fit.bind(data)
+        self.problem, self.predictor = fit.bind(data)
         self.data, self.theta = self.problem.data, self.problem.population.initial[None]
+        self.by_encoder = not isinstance(self.predictor, PosteriorPredictor)
         self.records = self.problem.schedule.observed
         self.patients = describe_patients(self.data, fitted=self.data is fit.data)
         table = prediction.describe_samples(self.problem)
@@ -65,16 +70,14 @@ class Samples:
                 f"{self.data.source} has no measurement of {endpoint or 'any endpoint'} to check the model "
                 "against. Pass data with values in DV."
             )
-        self.table = table[table["endpoint"].isin(self.labels)]
+        self.table, self._every_endpoint = table[table["endpoint"].isin(self.labels)], table
 
     def simulate(self, replicates: int, seed: int) -> np.ndarray:
         """Return [observation, replicate]: new patients' measurements, as `Fit.simulate` draws them."""
         prediction.check_replicates(self.problem, replicates, MIN_REPLICATES)
         values = np.empty((self.data.n_observations, replicates))
         with reproducible(), torch.no_grad():
-            for rows, _, part in prediction.simulate_in_parts(
-                self.problem, self._predictor, replicates, seed
-            ):
+            for rows, _, part in prediction.simulate_in_parts(self.problem, self.predictor, replicates, seed):
                 values[rows] = part.numpy()
         return values
 
@@ -104,6 +107,14 @@ class Samples:
         self.data.column(name)
         return pd.Series(self._spread(pd.Series(self.data.measurements(name))).to_numpy()[self.records])
 
+    def groups(self, name: str) -> pd.Series:
+        """Return a column as `numbers` does, but with any labels numbered as they appear."""
+        _refuse_measurement(name)
+        if not self.data.has(name) or self.data.column(name).dtype.kind in "iuf":
+            return self.numbers(name)
+        codes = pd.Series(self._spread(self.data.column(name)).factorize()[0][self.records])
+        return codes.where(codes >= 0)
+
     def axis_label(self, name: str) -> str:
         if name.upper() == "TIME":
             return with_unit("Time", self.model.time_unit)
@@ -111,9 +122,11 @@ class Samples:
             return with_unit("Time after dose", self.model.time_unit)
         return name
 
-    def strata(self, columns: str | Sequence[str]) -> pd.Categorical:
+    def strata(self, columns: Strata) -> pd.Categorical:
         """Return each record's stratum, named by its values in these columns. Without columns it is ""."""
-        columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
+        columns = (
+            [columns] if isinstance(columns, str) else list(dict.fromkeys(() if columns is None else columns))
+        )
         if not columns:
             return pd.Categorical.from_codes(np.zeros(self.data.n_records, int), pd.Index([""], dtype=object))
         for name in columns:
@@ -135,9 +148,16 @@ class Samples:
         ]
         return pd.Categorical(np.array(names, dtype=object)[codes], pd.unique(pd.Series(names)))
 
-    def with_limits(self, lloq: Limit = None, uloq: Limit = None) -> pd.DataFrame:
-        """Return the table with each row's `lloq` and `uloq`, and with values beyond them censored too."""
-        table = self.table.assign(lloq=self._limits("lloq", lloq, 1), uloq=self._limits("uloq", uloq, -1))
+    def with_limits(self, lloq: Limit = None, uloq: Limit = None, *, others: bool = False) -> pd.DataFrame:
+        """Return the table with each row's `lloq` and `uloq`, and with values beyond them censored too.
+
+        Args:
+            others: Keep the rows of the endpoints that were not chosen.
+        """
+        table = self._every_endpoint if others else self.table
+        table = table.assign(
+            lloq=self._limits(table, "lloq", lloq, 1), uloq=self._limits(table, "uloq", uloq, -1)
+        )
         if (table["lloq"] >= table["uloq"]).any():
             raise ValueError("lloq is not below uloq, which leaves nothing to measure. Correct one of them.")
         beyond = (table["DV"] < table["lloq"]).astype(int) - (table["DV"] > table["uloq"])
@@ -148,8 +168,7 @@ class Samples:
         records = np.isin(np.arange(self.data.n_records), self.records[wrong.index[wrong]])
         self.data.refuse(records, message, *details)
 
-    def _limits(self, option: str, given: Limit, side: int) -> pd.Series:
-        table = self.table
+    def _limits(self, table: pd.DataFrame, option: str, given: Limit, side: int) -> pd.Series:
         recorded = side * table["DV"].where(table["CENS"] == side)
         by_endpoint = recorded.groupby(table["endpoint"])
         if isinstance(given, str):
@@ -195,6 +214,11 @@ def describe_patients(data: Dataset, *, fitted: bool) -> str:
     flagged = data.has("SIMULATED") and bool((data.column("SIMULATED") == 1).all())
     words = [*["the fit's"] * fitted, f"{data.n_subjects:,}", *["simulated"] * flagged]
     return f"{' '.join(words)} patient{'s' * (data.n_subjects > 1)}"
+
+
+def spread_evenly(ids: np.ndarray, count: int) -> np.ndarray:
+    """Return up to `count` of them, from the first to the last."""
+    return ids[np.unique(np.linspace(0, len(ids) - 1, count).round().astype(int))]
 
 
 def check_level(level: float) -> None:

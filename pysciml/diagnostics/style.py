@@ -55,11 +55,10 @@ class Canvas:
     def finish(self, title: str) -> Figure:
         """Add the legend and, unless the figure is the caller's, the title."""
         figure = self.axes[0].figure.figure
-        entries = {
-            text: handle
-            for panel in self.axes
-            for handle, text in zip(*panel.get_legend_handles_labels(), strict=True)
-        }
+        entries: dict[str, Any] = {}
+        for panel in self.axes:
+            for artist, name in zip(*panel.get_legend_handles_labels(), strict=True):
+                entries.setdefault(name, artist)
         width = figure.get_figwidth()
         if self._own:
             figure.suptitle(textwrap.fill(title, int(10 * width)), parse_math=False)
@@ -118,6 +117,16 @@ def smooth(ax: Axes, x: ArrayLike, y: ArrayLike, *, log: bool = False) -> None:
             # Robust iterations would hide the skew that a residual plot is there to show.
             curve = lowess(up, across, frac=2 / 3, it=0, delta=np.ptp(across) / 100)
             ax.plot(*(np.exp(curve) if log else curve).T, color=RED, linewidth=1.8, label="Smooth (lowess)")
+
+
+def fit_height(ax: Axes, values: ArrayLike, log: bool) -> tuple[float, float]:
+    """Set the y axis around the finite values, and return its limits, to which endless bands are cut."""
+    shown = np.asarray(values, dtype=float)
+    shown = shown[np.isfinite(shown)] if np.isfinite(shown).any() else np.ones(1)
+    if log:
+        return log_scale(ax, "y", shown)
+    margin = 0.04 * np.ptp(shown) or 1
+    return ax.set_ylim(shown.min() - margin, shown.max() + margin)
 
 
 def log_scale(ax: Axes, which: str, values: ArrayLike) -> tuple[float, float]:

@@ -21,7 +21,7 @@ from pysciml.diagnostics.bins import (
 )
 from pysciml.diagnostics.correction import choose_bound, correct, correctable
 from pysciml.diagnostics.results import Check
-from pysciml.diagnostics.samples import Limit, Samples, check_level
+from pysciml.diagnostics.samples import Limit, Samples, Strata, check_level
 from pysciml.errors import DataError
 from pysciml.estimation.result import Fit
 
@@ -36,7 +36,7 @@ def vpc(
     prediction_corrected: bool = False,
     x: str = "TIME",
     bins: Bins = "auto",
-    stratify: str | Sequence[str] = (),
+    stratify: Strata = None,
     endpoint: str | None = None,
     percentiles: Sequence[float] = (5, 50, 95),
     level: float = 0.95,
@@ -80,7 +80,7 @@ def vpc(
         rows = rows[correctable(rows, bound, notes)]
     rows = _leave_out(rows, rows["x"].isna(), f"they have no {x}", notes)
     if isinstance(bins, str) and bins != "auto":
-        rows = rows.assign(bin=samples.numbers(bins))
+        rows = rows.assign(bin=samples.groups(bins))
         rows = _leave_out(rows, rows["bin"].isna(), f"they have no {bins}", notes)
     else:
         by_panel = rows.groupby(["endpoint", "stratum"], observed=True)["x"]
@@ -201,9 +201,7 @@ class VPC(Check):
             if np.isfinite(limit):
                 ax.axhline(limit, color=style.GREEN, linestyle=":", label="Limit of quantification")
                 shown = np.append(shown, limit)
-        shown = shown[np.isfinite(shown)] if np.isfinite(shown).any() else np.ones(1)
-        margin = 0.04 * np.ptp(shown) or 1
-        limits = style.log_scale(ax, "y", shown) if log else (shown.min() - margin, shown.max() + margin)
+        limits = style.fit_height(ax, shown, log)
         outer = " and ".join(f"{p:g}" for p in table["percentile"].unique() if p != 50)
         for percentile, own in table.groupby("percentile"):
             look = (
@@ -212,7 +210,11 @@ class VPC(Check):
                 else (f"percentiles {outer}", style.SKY, "--")
             )
             self._draw_band(ax, own, limits, *look)
-        ax.set_ylim(limits)
+        # The lines join the bins' medians, which says nothing of how far each bin reaches.
+        wide = table[table["x_max"] > table["x_min"]].drop_duplicates(["x_min", "x_max"])
+        for extent in wide[["x_min", "x_max"]].to_numpy():
+            (bar,) = ax.plot(extent, [1, 1], "|-", transform=ax.get_xaxis_transform(), clip_on=False)
+            bar.set(color=style.GREY, linewidth=1, label="Bins")
 
     def _draw_censored(self, ax: Axes, table: pd.DataFrame) -> None:
         looks: Mapping[object, tuple[str, str]] = {"below": (style.GREEN, "-."), "above": (style.PURPLE, ":")}

@@ -27,7 +27,7 @@ from pysciml.diagnostics.goodness import goodness_of_fit
 from pysciml.diagnostics.profiles import individual_profiles
 from pysciml.diagnostics.qvpc import qvpc
 from pysciml.diagnostics.residuals import residuals
-from pysciml.diagnostics.samples import Samples
+from pysciml.diagnostics.samples import Limit, Samples, Strata
 from pysciml.diagnostics.style import MAX_PANELS
 from pysciml.diagnostics.training import training_curves
 from pysciml.diagnostics.vpc import vpc
@@ -58,9 +58,11 @@ def report(
     log: bool = False,
     x: str = "TIME",
     bins: Bins = "auto",
-    stratify: str | Sequence[str] = (),
+    stratify: Strata = None,
     nominal: str | None = None,
     schedule: Plan = None,
+    lloq: Limit = None,
+    uloq: Limit = None,
     replicates: int = 1000,
     seed: int = 0,
 ) -> Path:
@@ -81,20 +83,16 @@ def report(
         raise ValueError(f"The report is an HTML file. End its name in .html, not {path.name!r}.")
     samples = Samples(fit, data)
     check_replicates(samples.problem, replicates)
-    shared: dict[str, Any] = {
-        "data": samples.data,
-        "stratify": stratify,
-        "replicates": replicates,
-        "seed": seed,
-    }
+    shared: dict[str, Any] = {"lloq": lloq, "uloq": uloq, "replicates": replicates, "seed": seed}
+    checks = shared | {"data": samples.data, "stratify": stratify}
     # The correction divides by the prediction, so it has no meaning for an endpoint such as a change.
     corrected = bool((samples.typical[samples.table.index] > -1e-9).all())
     sections = [
-        *_visual_checks(fit, log, corrected, x=x, bins=bins, **shared),
+        *_visual_checks(fit, log, corrected, x=x, bins=bins, **checks),
         _missing_data_checks(
-            fit, log, prediction_corrected=corrected, nominal=nominal, schedule=schedule, **shared
+            fit, log, prediction_corrected=corrected, nominal=nominal, schedule=schedule, **checks
         ),
-        *_individual_checks(fit, samples, log, replicates, seed),
+        *_individual_checks(fit, samples, log, **shared),
     ]
     templates = Environment(
         loader=PackageLoader("pysciml.study"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
@@ -132,25 +130,24 @@ def _visual_checks(fit: Fit, log: bool, correctable: bool, **options: Any) -> It
 
 
 def _missing_data_checks(fit: Fit, log: bool, **options: Any) -> Section:
-    shares, band = qvpc(fit, **options), bvpc(fit, **options)
+    shares, band = qvpc(fit, **options), bvpc(fit, resample_missing=True, **options)
     return Section(
         "Quantified and bootstrap VPC",
         "These count the samples that are missing, each on the side where it belongs. Under a right model "
-        "the two blues meet near 50%, and the predicted median mostly lies in the band.",
+        "the two blues meet near 50%, and the predicted median mostly lies in the band. Unlike the "
+        "published band, this one resamples the missing samples too, or it would be too narrow.",
         [shares.plot(), band.plot(log=log)],
         band.notes,
         {"Shares (%)": shares.table, "Medians": band.table},
     )
 
 
-def _individual_checks(
-    fit: Fit, samples: Samples, log: bool, replicates: int, seed: int
-) -> Iterator[Section]:
-    data, errors = samples.data, residuals(fit, samples.data, replicates=replicates, seed=seed)
+def _individual_checks(fit: Fit, samples: Samples, log: bool, **options: Any) -> Iterator[Section]:
+    data, errors = samples.data, residuals(fit, samples.data, **options)
     yield Section(
         "Observed against predicted",
         "A reconstruction has used the value beside it, so it flatters the model. The other panels have not. "
-        "IPRED is at the fitted model's posterior mode. The second plot has the method's own predictions.",
+        "The second plot has the medians that fit.predict gives.",
         [errors.plot_predictions(log=log), goodness_of_fit(fit, data, log=log)],
     )
     yield Section(
@@ -161,10 +158,12 @@ def _individual_checks(
         errors.notes,
         {"Tests": errors.tests},
     )
+    profiles = [individual_profiles(fit, data, endpoint=name) for name in samples.labels]
     yield Section(
         "Individual profiles",
         "The subjects are spread evenly through the data, not chosen for their fit.",
-        [individual_profiles(fit, data, endpoint=name).plot(log=log) for name in samples.labels],
+        [each.plot(log=log) for each in profiles],
+        profiles[0].notes,
     )
     effects = random_effects(fit, data)
     n_etas = len(effects.correlations)

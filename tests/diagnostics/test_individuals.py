@@ -56,6 +56,13 @@ def test_unmeasured_rows_and_subjects_change_nothing():
     assert list(ps.random_effects(bolus_fit(), data).table["ID"]) == [2]
 
 
+def test_one_endpoint_keeps_the_residuals_that_it_has_among_all():
+    data = censor(study_with_visits(4), 1.5)
+    both, one = (ps.residuals(visits_fit(), data, endpoint=name) for name in (None, "effect"))
+    pd.testing.assert_frame_equal(one.table, both.table.query("endpoint == 'effect'"))
+    assert set(one.tests["endpoint"]) == {"effect"}
+
+
 def test_limits_on_samples_for_each_subject():
     with pytest.raises(ValueError, match="Use about 600"):
         ps.residuals(bolus_fit(), study(2, times=np.arange(1, 31)), replicates=30)

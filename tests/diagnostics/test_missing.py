@@ -156,7 +156,7 @@ def test_bvpc_is_blank_from_half_missing():
     check = ps.bvpc(bolus_fit(), WORKED)
     assert list(check.table["missing"]) == [10, 30, 50]
     assert list(check.table["lower"].isna()) == list(check.table["upper"].isna()) == [False, False, True]
-    assert check.notes[-1].endswith("are missing: 1.")
+    assert check.notes[1].endswith("are missing: 1.")
 
 
 def test_bvpc_covers_a_right_model_and_not_a_wrong_one():
@@ -169,16 +169,43 @@ def test_bvpc_covers_a_right_model_and_not_a_wrong_one():
     assert covered(0, clearance=1.4) < 0.2
 
 
+def test_only_resampling_the_missing_covers_a_right_model_under_censoring():
+    # At 24 h this limit hides 30% of the samples. Theory then gives the published 90% band 79%.
+    def covered(seed, resample_missing, **truth):
+        data = censor(study(24 * 81, seed, times=[24], **truth), 0.56)
+        data = data.assign(STUDY=(data["ID"] - 1) // 81)
+        options = {"resample_missing": resample_missing, "replicates": 300, "seed": 100 + seed}
+        table = ps.bvpc(bolus_fit(), data, stratify="STUDY", **options).table
+        return table["predicted"].between(table["lower"], table["upper"]).mean()
+
+    resampled, published = (np.mean([covered(s, r) for s in range(12)]) for r in (True, False))
+    assert resampled == pytest.approx(0.9, abs=0.05)
+    assert published == pytest.approx(0.79, abs=0.05)
+    assert covered(0, resample_missing=True, clearance=0.7) < 0.2
+
+
+def test_resampling_the_missing_is_the_exact_bootstrap():
+    data = censor(by_hand([[value] for value in (5, 7, 10, BLQ, BLQ)], [1]), 1.0)
+    medians = np.median(list(product([5, 7, 10, -np.inf, -np.inf], repeat=5)), axis=1)
+    check = ps.bvpc(bolus_fit(), data, resample_missing=True, replicates=100_000)
+    exact = np.quantile(medians, [0.05, 0.5, 0.95], method="inverted_cdf")
+    assert list(check.table.loc[0, ["lower", "median", "upper"]]) == list(exact) == [-np.inf, 5, 10]
+    (ax,) = check.plot().axes
+    assert ax.collections[1].get_segments()[0][0, 1] == ax.get_ylim()[0]
+
+
 def test_bvpc_says_when_its_band_is_too_narrow():
     few, many = (ps.bvpc(bolus_fit(), censor(study(200), limit), schedule=TIMES) for limit in (0.2, 0.7))
     assert few.notes == ()
-    assert "too narrow" in many.notes[0]
+    assert "too narrow there. Use resample_missing=True" in many.notes[0]
+    assert ps.bvpc(bolus_fit(), censor(study(200), 0.7), schedule=TIMES, resample_missing=True).notes == ()
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"missing": 50}, "probability of above"),
+        ({"missing": [0.5]}, "probability of above"),
         ({"schedule": "NTIME"}, "Give a column's name as nominal"),
         ({"schedule": []}, "1 to 200 planned times"),
         ({"nominal": "TRUE_LEVEL"}, "240 values, over the limit"),
@@ -193,12 +220,38 @@ def test_mistakes_name_their_remedy(options, message):
 
 def test_the_range_by_chance_counts_only_the_samples_with_a_side():
     data = by_hand([[HIGH, HIGH]] * 100 + [[None, HIGH]] * 100, (1, 2))
-    (ax,) = ps.qvpc(bolus_fit(), data, replicates=50).plot().axes
+    (ax,) = ps.qvpc(bolus_fit(), data, replicates=20_000).plot().axes
     # Of 100 tosses, 40 to 60 are heads in 95% of trials; of 200, 86 to 114.
     assert_allclose([steps.get_data().values for steps in ax.patches[-2:]], [[45, 43], [55, 57]])
 
 
-def test_repeated_samples_of_a_subject_are_noted():
-    check = ps.bvpc(bolus_fit(), study(10), schedule=[2, 12], replicates=50)
-    assert list(check.table["expected"]) == [30, 30]
-    assert "count as independent" in check.notes[-1]
+def test_the_range_by_chance_tosses_a_coin_for_each_dropout():
+    data = by_hand([[HIGH, HIGH]] * 50 + [[HIGH, None]] * 50, (1, 2))
+    table = ps.qvpc(bolus_fit(), data, replicates=20_000).table
+    assert_allclose(table[["chance_lower", "chance_upper"]], [[40, 60]] * 2)
+
+
+def test_a_subjects_repeated_samples_do_not_narrow_the_band():
+    once = study(41, times=[8])
+    thrice = once.loc[once.index.repeat(np.where(once["AMT"] > 0, 1, 3))].reset_index(drop=True)
+    first, second = (ps.bvpc(bolus_fit(), data, replicates=20_000).table for data in (once, thrice))
+    assert list(second["expected"]) == [123]
+    assert_allclose(second[["lower", "median", "upper"]], first[["lower", "median", "upper"]])
+
+
+def test_the_range_by_chance_allows_for_a_subjects_repeated_samples():
+    # Five samples within minutes at 24 h are nearly one. Taken as independent, they would cover about 65%.
+    hits = []
+    for seed in range(6):
+        data = study(24 * 20, seed, times=24 + np.arange(5) / 100)
+        data = data.assign(STUDY=(data["ID"] - 1) // 20)
+        table = ps.qvpc(
+            bolus_fit(), data, schedule=[24], stratify="STUDY", replicates=400, seed=100 + seed
+        ).table
+        hits.append(table["all_below"].between(table["chance_lower"], table["chance_upper"]))
+    assert np.mean(hits) == pytest.approx(0.95, abs=0.04)
+
+
+def test_the_bars_are_named_by_their_own_times():
+    (ax,) = ps.qvpc(bolus_fit(), study(4, times=[0.25, 1008, 1012]), replicates=50).plot().axes
+    assert [text.get_text() for text in ax.get_xticklabels()] == ["0.25", "1008", "1012"]

@@ -59,6 +59,21 @@ def test_the_vpc_draws_its_table_with_units():
     assert "20 simulated patients" in ax.figure.get_suptitle()
 
 
+def test_the_vpc_shows_how_far_its_bins_reach():
+    (ax,) = ps.vpc(bolus_fit(), bins=[0, 1, 5, 30], replicates=50).plot().axes
+    assert [list(line.get_xdata()) for line in ax.lines if line.get_label() == "Bins"] == [[2, 4], [8, 24]]
+
+
+def test_periods_that_overlap_have_their_own_colours():
+    (ax,) = ps.individual_profiles(visits_fit(), ids=np.int64(1), endpoint="conc").plot().axes
+    samples, curves = (
+        [line.get_color() for line in ax.lines if line.get_label().startswith(label)]
+        for label in ("Observations", "Reconstruction")
+    )
+    assert samples == curves
+    assert len(set(curves)) == 2
+
+
 def test_names_from_the_data_stay_text():
     data = study(6).assign(**{AWKWARD: lambda rows: np.where(rows["ID"] < 4, AWKWARD, "b")})
     data["ID"] = AWKWARD + data["ID"].astype(str)

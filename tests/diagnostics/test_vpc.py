@@ -160,6 +160,30 @@ def test_automatic_bins_keep_visits_whole(subjects):
     assert list(assign_bins(np.ones(1))) == [0]
 
 
+def test_automatic_bins_do_not_split_a_visit_at_a_chance_gap():
+    halves = np.array([0, 0, 0, 0.01, 0.02, 0.02, 0.07, 0.08, 0.08, 0.08, 0.1, 0.13])
+    tight = np.linspace(0, 0.1, 12)
+    assert list(np.bincount(assign_bins(np.r_[0.25 + tight, 0.5 + halves, 1 + tight, 2 + tight]))) == [12] * 4
+    cycles = ps.cohorts.fluorouracil(40, seed=1).observations["TIME"].to_numpy()
+    assert list(np.bincount(assign_bins(cycles))) == list(
+        np.bincount((cycles // 168).astype(int).clip(max=4))
+    )
+
+
+@pytest.mark.parametrize(("late", "expected"), [(6, [12]), (30, [30, 30])])
+def test_automatic_bins_do_not_hide_late_visits_in_an_earlier_one(late, expected):
+    planned = np.r_[np.repeat(TIMES, 400), np.repeat([36, 48], late)]
+    bins = assign_bins(planned + np.random.default_rng(0).uniform(-0.1, 0.1, len(planned)))
+    assert list(np.bincount(bins)) == [400] * 6 + expected
+
+
+def test_bins_from_labels_or_a_series_of_edges():
+    data = study(10).assign(VISIT=lambda rows: np.where(rows["TIME"] < 5, "peak", "late"))
+    for bins in ("VISIT", pd.Series([0, 5, 30])):
+        table = ps.vpc(bolus_fit(), data, bins=bins, stratify=None, percentiles=[50], replicates=50).table
+        assert table[["x_min", "x_max", "n"]].to_numpy().tolist() == [[1, 4, 30], [8, 24, 30]]
+
+
 @pytest.mark.parametrize("rule", ["linear", "hazen"])
 def test_quantile_rules_are_numpys(rule):
     values, levels = np.random.default_rng(0).random((4, 13)), [0.01, 0.25, 0.5, 0.9, 0.999]

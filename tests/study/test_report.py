@@ -31,7 +31,7 @@ def page(tmp_path_factory):
     data = replace(ps.read_dataset(data), source=MARKUP)
     fit = replace(bolus_fit(), notes=(f"About {MARKUP}",), converged=False)
     path = tmp_path_factory.mktemp("report") / "fit.html"
-    return Page(ps.report(fit, path, data, stratify=MARKUP, replicates=200, seed=7))
+    return Page(ps.report(fit, path, data, stratify=MARKUP, bins="TIME", lloq=2.5, replicates=200, seed=7))
 
 
 def test_the_report_holds_the_fit(page):
@@ -46,6 +46,13 @@ def test_the_report_holds_the_fit(page):
         f"pysciml {ps.__version__}",
     ):
         assert expected in page.text
+
+
+def test_the_report_applies_the_stated_limit(page):
+    data = study(4).query("TIME == 12 and ID < 3")
+    share = 100 * (data["DV"] < 2.5).mean()
+    assert share > 0
+    assert f"|12|12|12|2|below|{share:g}|" in page.text
 
 
 def test_the_report_needs_no_other_file(page):
