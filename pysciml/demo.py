@@ -1,4 +1,4 @@
-"""`pysciml demo`: both forms of MMPK-SciML on both virtual cohorts."""
+"""`pysciml demo`: MMPK-SciML on both virtual cohorts."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import pandas as pd
 
 from pysciml import cohorts, models
 from pysciml.diagnostics.goodness import goodness_of_fit
-from pysciml.estimation.fitting import Method, fit
+from pysciml.estimation.fitting import fit
 from pysciml.estimation.mmpk.options import MMPK
 
 # Training starts from the paper's own initial values, not from the truth that the patients were drawn from.
@@ -41,13 +41,12 @@ def run(output: Path) -> None:
     for drug, initial in INITIAL_VALUES.items():
         truth, cohort = getattr(models, drug), getattr(cohorts, drug)
         training, unseen = cohort(seed=1), cohort(seed=2)
-        published = MMPK.as_published(drug)
-        default = MMPK(covariates=published.covariates, biomarkers=published.biomarkers, seed=1)
-        methods: dict[str, Method] = {"default": default, "published": published}
-        for label, method in methods.items():
-            result = fit(truth.with_values(initial), training, method)
-            print(f"{result}\n")
-            stem = f"simulated_{drug}_{label}"
-            result.estimates.assign(truth=pd.Series(truth.values)).to_csv(output / f"{stem}_estimates.csv")
-            goodness_of_fit(result, unseen, log=True).savefig(output / f"{stem}_fit.png", dpi=130)
+        inputs = MMPK.as_published(drug)
+        method = MMPK(covariates=inputs.covariates, biomarkers=inputs.biomarkers, seed=1)
+        result = fit(truth.with_values(initial), training, method)
+        print(f"{result}\n")
+        result.estimates.assign(truth=pd.Series(truth.values)).to_csv(
+            output / f"simulated_{drug}_estimates.csv"
+        )
+        goodness_of_fit(result, unseen, log=True).savefig(output / f"simulated_{drug}_fit.png", dpi=130)
     print(f"The estimates, and plots for simulated patients that training never saw, are in {output}.")

@@ -24,6 +24,10 @@ class JuliaError(PyscimlError, RuntimeError):
     """Julia is not set up, or failed to start or compile."""
 
 
+class ExtrapolationWarning(UserWarning):
+    """A patient lies far outside the fitted ones."""
+
+
 def suggest(name: object, known: Iterable[object]) -> str:
     """Return a sentence that offers the nearest known name, or else lists them."""
     by_case = {str(option).upper(): str(option) for option in known}

@@ -33,7 +33,7 @@ def test_links_lead_to_files(page):
 def test_demo_writes_estimates_and_plots_for_both_cohorts(julia, tmp_path):
     result = CliRunner().invoke(app, ["demo", "--output", str(tmp_path / "demo")], catch_exceptions=False)
     assert result.exit_code == 0
-    assert len(list((tmp_path / "demo").glob("simulated_*_fit.png"))) == 4
+    assert len(list((tmp_path / "demo").glob("simulated_*_fit.png"))) == 2
     for drug, clearance in (("fluorouracil", "CL"), ("sunitinib", "CLS")):
-        table = pd.read_csv(tmp_path / f"demo/simulated_{drug}_default_estimates.csv", index_col="name")
+        table = pd.read_csv(tmp_path / f"demo/simulated_{drug}_estimates.csv", index_col="name")
         assert abs(table["estimate"] - table["truth"])[clearance] < 3 * table["se"][clearance]

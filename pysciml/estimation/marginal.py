@@ -47,22 +47,31 @@ class Marginal:
         self._parts = [(members, everyone.take(members)) for members in problem.parts(everyone, draws)]
         posterior = find_posteriors(problem, theta[None], everyone, start, matches=2)
         factor, n = problem.cholesky(theta[None])[0], problem.n_effects
-        self._precision = data_precision(factor, posterior)
-        self._pull = (self._precision + torch.cholesky_inverse(factor)) @ posterior.mean[..., None]
-        information = [
-            gauss_newton(problem, theta[None], cases, posterior.mean[members], in_theta=True)[1]
-            for members, cases in self._parts
-        ]
-        self._coupling = torch.cat(information)[:, :n, n:].nan_to_num(0, 0, 0)
-        # A typical value and its eta move predictions alike, so the matched precision holds for both.
-        self._coupling[:, :, problem.population.typical] = self._precision[:, :, : problem.n_etas]
+        information = torch.cat(
+            [
+                gauss_newton(problem, theta[None], cases, posterior.mean[members], in_theta=True)[1]
+                for members, cases in self._parts
+            ]
+        ).nan_to_num(0, 0, 0)
+        # How a posterior moves comes from the derivatives alone. The matched precision less the prior's would
+        # be mostly sampling noise where a variance is small, so it only sets the shape.
+        prior = torch.cholesky_inverse(factor)
+        self._precision = data_precision(factor, information[:, :n, :n] + prior)
+        self._coupling = information[:, :n, n:]
+        self._pull = (self._precision + prior) @ posterior.mean[..., None]
+        root = torch.linalg.cholesky(self._precision + prior)
+        self._shape = torch.linalg.solve_triangular(
+            root, torch.linalg.cholesky(posterior.precision), upper=False
+        )
 
     def follow(self, theta: Tensor, members: np.ndarray | slice = slice(None)) -> Gaussian:
         """Return where the posteriors move to at theta [member, value]."""
-        precision = self._precision[members] + torch.cholesky_inverse(self.problem.cholesky(theta))
+        prior = torch.cholesky_inverse(self.problem.cholesky(theta))
+        root = torch.linalg.cholesky(self._precision[members] + prior)
         change = (theta - self.theta)[:, : self._coupling.shape[2], None]
-        pull = self._pull[members] - self._coupling[members] @ change
-        return Gaussian(torch.linalg.solve(precision, pull)[..., 0], precision)
+        mean = torch.cholesky_solve(self._pull[members] - self._coupling[members] @ change, root)
+        shaped = root @ self._shape[members]
+        return Gaussian(mean[..., 0], shaped @ shaped.mT)
 
     def scores(self, theta: Tensor) -> tuple[float, Tensor]:
         """Return the log likelihood, and each subject's gradient [subject, value]."""

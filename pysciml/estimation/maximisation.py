@@ -32,6 +32,7 @@ class Surface(Protocol):
 class Optimum(NamedTuple):
     theta: Tensor
     posterior: Gaussian
+    ofv: float
     converged: bool
 
 
@@ -65,15 +66,21 @@ def maximise(
     tolerance: float,
 ) -> Optimum:
     """Refresh the posteriors and climb their `Marginal`, until a round gains under `tolerance` in OFV."""
+    ofvs = []
+
+    def note(ofv: float) -> None:
+        ofvs.append(ofv)
+        report(ofv)
+
     for _ in range(_MAX_ROUNDS):
         marginal = Marginal(problem, theta, start, draws)
-        theta, gain, promised = climb(marginal, steps, report, tolerance)
+        theta, gain, promised = climb(marginal, steps, note, tolerance)
         posterior = marginal.follow(theta[None])
         start = posterior.mean
         if gain < tolerance:
             # Having gained nothing is convergence only if the gradient promises little.
-            return Optimum(theta, posterior, promised < 10 * tolerance)
-    return Optimum(theta, posterior, False)
+            return Optimum(theta, posterior, ofvs[-1], promised < 10 * tolerance)
+    return Optimum(theta, posterior, ofvs[-1], False)
 
 
 def covariance(marginal: Marginal, steps: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """A model's population values as one unconstrained vector, theta, on which any step is valid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,15 @@ class Population:
         factor = np.linalg.cholesky(model.correlation_matrix)
         for (i, j), position in self._pairs.items():
             self.initial[position] = factor[i, j] / factor[i, i]
+
+    @contextmanager
+    def holding(self, values: Tensor) -> Iterator[None]:
+        """Keep these values where they are, without calling them fixed afterwards."""
+        free, self.free = self.free, self.free & ~values
+        try:
+            yield
+        finally:
+            self.free = free
 
     def positions(self, *names: str) -> list[int]:
         return [self.names.index(name) for name in names]

@@ -145,7 +145,7 @@ def _match_moments(problem: Problem, theta: Tensor, cases: Cases, posterior: Gau
     return Gaussian(mean, factor @ torch.linalg.solve(covariance, factor.mT))
 
 
-def data_precision(factor: Tensor, posterior: Gaussian) -> Tensor:
-    """Return the posterior's precision less that of the prior, whose Cholesky factor is given."""
+def data_precision(factor: Tensor, precision: Tensor) -> Tensor:
+    """Return a posterior's precision less that of the prior, whose Cholesky factor is given."""
     whiten, unit = torch.linalg.inv(factor), torch.eye(len(factor), dtype=torch.float64)
-    return whiten.T @ (_with_unit_prior(factor.T @ posterior.precision @ factor - unit) - unit) @ whiten
+    return whiten.T @ (_with_unit_prior(factor.T @ precision @ factor - unit) - unit) @ whiten

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pysciml.data.schedule import Batch, Schedule
+from pysciml.data.schedule import Batch
 from pysciml.errors import DataError, suggest
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.problem import Cases, Problem
@@ -70,7 +70,7 @@ def predict(problem: Problem, predictor: Predictor, given: Given, level: float) 
     levels = torch.tensor([0.5, (1 - level) / 2, (1 + level) / 2], dtype=torch.float64)
     uniforms = spread_uniforms(_DRAWS, 1 + problem.n_effects)
     normals = torch.special.ndtri(uniforms[..., 0])
-    cases, first_target = _cases(problem.schedule, given, predictor.by_visit)
+    cases, first_target = _cases(problem, given, predictor.by_visit)
     quantiles = np.empty((len(table), 3))
     for members in problem.parts(cases, _DRAWS):
         part = cases.take(members)
@@ -90,18 +90,22 @@ def predict(problem: Problem, predictor: Predictor, given: Given, level: float) 
     return table.assign(prediction=quantiles[:, 0], lower=quantiles[:, 1], upper=quantiles[:, 2])
 
 
-def _cases(schedule: Schedule, given: Given, by_visit: bool) -> tuple[Cases, np.ndarray]:
+def _cases(problem: Problem, given: Given, by_visit: bool) -> tuple[Cases, np.ndarray]:
     """Return the cases to solve, and for each the first of its samples that it is there to predict."""
+    schedule = problem.schedule
     whole = Batch.whole(schedule)
     if given == "covariates" or (given == "all" and not by_visit):
         sampled = whole.take(np.flatnonzero(whole.counts))
         return Cases(sampled, sampled.counts * (given == "all")), np.zeros(len(sampled), int)
     # Samples of one visit, such as parent and metabolite, are not each other's history.
-    _, first, sizes = np.unique(schedule.visit, return_index=True, return_counts=True)
-    earlier = whole.position[first]
-    return Cases(
-        Batch(schedule, whole.owner[first], earlier + sizes), earlier + sizes * (given == "all")
-    ), earlier
+    first = np.unique(schedule.visit, return_index=True)[1]
+    if given == "history":
+        # Visits with no measurement between them have one history, so a dense grid of forecasts is one case.
+        measured = np.append(0, problem.observations.measured.cumsum(0))
+        first = first[(np.diff(measured[first], prepend=-1) > 0) | (whole.position[first] == 0)]
+    earlier, sizes = whole.position[first], np.diff(first, append=len(whole.owner))
+    batch = Batch(schedule, whole.owner[first], earlier + sizes)
+    return Cases(batch, batch.counts if given == "all" else earlier), earlier
 
 
 def simulate(problem: Problem, predictor: Predictor, replicates: int, seed: int) -> pd.DataFrame:

@@ -75,6 +75,17 @@ class Problem:
         owners = population.between_subjects + population.between_occasions * self.n_occasions
         return [effect for effect, name in enumerate(owners) if name in names]
 
+    def by_occasions(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return the IDs and the observations of the sampled subjects with each number of occasions.
+
+        Every subject here has as many effects as the one with most, which would change a prediction's draws.
+        """
+        if not self.n_occasions:
+            return []
+        counts = np.maximum.reduceat(self.solver.occasions, self.data.first_record)
+        sampled = counts[self.solver.batch.owner]
+        return [(self.data.ids[counts == n], np.flatnonzero(sampled == n)) for n in np.unique(sampled)]
+
     def cholesky(self, theta: Tensor) -> Tensor:
         return self.population.cholesky(theta, self.n_occasions)
 

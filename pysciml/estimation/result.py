@@ -12,6 +12,7 @@ from pysciml.data.dataset import Dataset
 from pysciml.data.reading import DataSource
 from pysciml.estimation import prediction
 from pysciml.estimation.context import reproducible
+from pysciml.estimation.extrapolation import warn_of_extrapolation
 from pysciml.estimation.population import Population
 from pysciml.estimation.prediction import Given, Predictor
 from pysciml.estimation.problem import Problem
@@ -64,7 +65,15 @@ class Fit:
                 "all" uses every one, the predicted one included: that is reconstruction, not prediction.
         """
         with reproducible(), torch.no_grad():
-            return prediction.predict(*self.bind(data), given, level)
+            problem, predictor = self._bind_new(data)
+            groups = problem.by_occasions()
+            if not groups:
+                return prediction.predict(problem, predictor, given, level)
+            tables = [
+                prediction.predict(*self.bind(problem.data.select(ids)), given, level).set_axis(rows)
+                for ids, rows in groups
+            ]
+            return pd.concat(tables).sort_index()
 
     def simulate(self, data: DataSource | None = None, *, replicates: int = 1, seed: int = 0) -> pd.DataFrame:
         """Return new, simulated patients with the doses, sample times and covariates of `data`.
@@ -73,13 +82,22 @@ class Fit:
         `data.observations`.
         """
         with reproducible(), torch.no_grad():
-            return prediction.simulate(*self.bind(data), replicates, seed)
+            return prediction.simulate(*self._bind_new(data), replicates, seed)
 
     def bind(self, data: DataSource | None = None) -> tuple[Problem, Predictor]:
         """For diagnostics: the fitted model joined to `data`. The estimates are its initial theta."""
         data = self.data if data is None else data
         problem = Problem(Solver(self.model, data, engine=self.engine, threads=self.threads))
         return problem, self._predictor(problem)
+
+    def _bind_new(self, data: DataSource | None) -> tuple[Problem, Predictor]:
+        problem, predictor = self.bind(data)
+        columns = [
+            *(c.name for c in self.model.covariates),
+            *(getattr(self.method, "covariates", None) or ()),
+        ]
+        warn_of_extrapolation(self.data, problem.data, columns)
+        return problem, predictor
 
     def __repr__(self) -> str:
         shown = pd.DataFrame(

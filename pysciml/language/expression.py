@@ -153,5 +153,10 @@ def log(x: Operand) -> Expression:
     return Expression("log", (as_number(x),))
 
 
+def positive(x: Operand) -> Expression:
+    """`x`, with no solution for a subject in whom it is 0 or less: for a linear effect on a clearance."""
+    return Expression("positive", (as_number(x),))
+
+
 def sqrt(x: Operand) -> Expression:
     return Expression("sqrt", (as_number(x),))

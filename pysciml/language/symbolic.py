@@ -37,6 +37,7 @@ _TO_SYMPY: dict[str, Callable[..., Any]] = {
     **{"<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge, "==": sympy.Eq, "!=": sympy.Ne},
     **{"&": sympy.And, "|": sympy.Or, "not": sympy.Not, "neg": operator.neg},
     **{"exp": sympy.exp, "log": sympy.log, "sqrt": sympy.sqrt, "where": Where, "define": lambda x: x},
+    "positive": lambda x: Where(x > 0, x, sympy.log(x)),
 }
 _TO_TORCH: dict[type, Callable[..., torch.Tensor]] = {
     sympy.Add: lambda *terms: reduce(operator.add, terms),

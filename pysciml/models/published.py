@@ -1,7 +1,7 @@
 """The two models of the MMPK-SciML paper (Valderrama et al., doi:10.1101/2024.05.06.24306555)."""
 
 from pysciml.language.builder import ModelBuilder, model
-from pysciml.language.expression import where
+from pysciml.language.expression import positive, where
 from pysciml.language.residual import Fixed, LogNormal, Proportional
 
 
@@ -12,7 +12,7 @@ def fluorouracil(m: ModelBuilder) -> None:
     typical = m.parameter("CL", 219.584, iiv_sd=0.0602172**0.5, unit="L/h")
     volume = m.parameter("V", 46.1, iiv_sd=Fixed(0.511**0.5), fixed=True, unit="L")
     slope = m.coefficient("BSA_ON_CL", 0.852026, unit="1/m2")
-    clearance = m.define("clearance", typical * (1 + slope * (m.covariate("BSA") - 1.94)))
+    clearance = m.define("clearance", typical * positive(1 + slope * (m.covariate("BSA") - 1.94)))
     central = m.compartment("central")
     m.ode(central, -clearance / volume * central)
     m.observe("fluorouracil", central / volume, Proportional(0.217849), unit="mg/L")

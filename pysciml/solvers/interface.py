@@ -82,8 +82,8 @@ class Failure(IntEnum):
 
 FAILURE_MESSAGES = {
     Failure.NOT_FINITE: (
-        "the equations give NaN or infinity. Look for a division by zero, or a logarithm or root of a number "
-        "that is not positive, at this subject's parameters and covariates."
+        "the equations give NaN or infinity. Look for a division by zero, or a logarithm, root or "
+        "positive() of a number that is not positive, at this subject's parameters and covariates."
     ),
     Failure.NEGATIVE_LAG: "the lag is negative. Use an expression that stays at 0 or above.",
     Failure.NEGATIVE_BIOAVAILABILITY: (

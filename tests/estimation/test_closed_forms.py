@@ -1,6 +1,7 @@
 """MMPK() on a one-way random-effects model, where the answers are known exactly."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -100,7 +101,8 @@ def test_variability_between_occasions(julia, level_records):
     logs = 1 + rng.normal(0, 0.4, (N, 1, 1)) + rng.normal(0, 0.3, (N, 3, 1)) + rng.normal(0, 0.2, (N, 3, 2))
     records = level_records(logs.reshape(N, 6))
     records["OCC"] = ((records["TIME"] - 1) // 2).clip(lower=0)
-    estimates = ps.fit(by_occasion, records, ps.MMPK(epochs=20), progress=False).estimates
+    fit = ps.fit(by_occasion, records, ps.MMPK(epochs=20), progress=False)
+    estimates = fit.estimates
 
     # The nested analysis of variance, which is maximum likelihood in a balanced design.
     error, occasion, subject = (
@@ -110,3 +112,9 @@ def test_variability_between_occasions(julia, level_records):
     )
     exact = [np.exp(logs.mean()), *np.sqrt([subject - occasion / 3, occasion - error / 2, error])]
     assert_allclose((estimates["estimate"] - exact) / estimates["se"], 0, atol=0.2)
+
+    # A patient with one occasion is forecast alike beside one with three.
+    short, long = records.query("ID == 1 and OCC == 0"), records.query("ID == 0")
+    together = fit.predict(pd.concat([long, short]))
+    assert together["ID"].tolist() == [0] * 6 + [1] * 2
+    assert_allclose(together.iloc[6:, -3:], fit.predict(short).iloc[:, -3:], rtol=1e-9)

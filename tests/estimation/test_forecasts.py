@@ -65,6 +65,19 @@ def test_a_row_without_dv_is_forecast_from_the_samples_before_it(fit, patients):
     assert_allclose(forecast[NUMBERS], fit.predict(patients)[NUMBERS], rtol=1e-6)
 
 
+def test_a_grid_of_forecasts_changes_no_other_prediction(fluorouracil_fit):
+    records = fluorouracil_fit.data.select(range(1, 5)).records
+    samples = records[records["EVID"] == 0]
+    grid = [samples.assign(TIME=samples["TIME"] + shift, DV=np.nan) for shift in (-10, -5, 0.2)]
+    table = fluorouracil_fit.predict(pd.concat([records, *grid]).sort_values(["ID", "TIME"]))
+    expected = fluorouracil_fit.predict(records)[NUMBERS].to_numpy()
+    forecasts = table[NUMBERS].to_numpy().reshape(-1, 4, 3)
+    assert_allclose(forecasts[:, 2], expected, rtol=1e-6)
+    # At steady state, only the history tells the times apart.
+    assert_allclose(forecasts[:, 1], expected, rtol=1e-4)
+    assert not np.isclose(forecasts[:, 3, 0], expected[:, 0], rtol=1e-4).any()
+
+
 def test_simulation_gives_each_endpoint_its_own_analyte_with_error(fit):
     table = fit.simulate(replicates=30)
     assert_array_equal(table["ID"], np.tile(fit.data.observations["ID"], 30))

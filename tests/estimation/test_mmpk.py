@@ -104,3 +104,34 @@ def test_progress_goes_to_standard_error(julia, level_model, level_records, caps
     assert not shown.out
     ps.fit(level_model, records, ps.MMPK(epochs=2), progress=False)
     assert not capsys.readouterr().err
+
+
+def test_values_that_no_sample_depends_on_stay_where_they_began(julia):
+    parent_only = ps.cohorts.sunitinib(20, seed=1).records.query("DVID != 2")
+    fit = ps.fit(ps.models.sunitinib, parent_only, ps.MMPK(covariates=[], epochs=30), progress=False)
+    unseen = [
+        "V2M",
+        "CLM",
+        "QM",
+        "V3M",
+        "iiv_sd(V2M)",
+        "iiv_sd(FM)",
+        "corr(CLS,FM)",
+        "lognormal_sd(metabolite)",
+    ]
+    assert_allclose(fit.estimates["estimate"][unseen], pd.Series(ps.models.sunitinib.values)[unseen])
+    assert fit.estimates["se"][unseen].isna().all()
+    assert not fit.estimates["fixed"][unseen].any()
+    assert "do not determine V2M, CLM" in str(fit)
+
+
+def test_a_patient_unlike_the_fitted_ones_is_named(fluorouracil_fit, recwarn):
+    patient = ps.cohorts.fluorouracil(1, seed=7).records
+    fluorouracil_fit.predict(patient)
+    assert not recwarn
+    for call in (fluorouracil_fit.predict, fluorouracil_fit.simulate):
+        with pytest.warns(ps.ExtrapolationWarning, match=r"subject 1\): WT is 10, far outside the fitted"):
+            call(patient.assign(WT=10))
+    # The linear effect of BSA would make this child's clearance negative.
+    with pytest.raises(ps.SolveError, match=r"subject 1\).*not positive"):
+        fluorouracil_fit.predict(patient.assign(BSA=0.5))

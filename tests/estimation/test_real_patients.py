@@ -80,3 +80,28 @@ def test_propofol_forecasts_held_out_patients(julia, shared):
     assert fit.converged
     # Eleveld's model, built by experts on all of these patients, scores 0.321.
     assert errors["history"] < errors["covariates"] < 0.321
+
+
+@pytest.fixture(scope="module")
+def theophylline(julia, shared):
+    model = ps.models.compartmental(1, "first_order", CL=3, V=30, KA=1.5)
+    return model, pd.read_csv(shared / "data/real/theophylline/theophylline.csv", na_values=".")
+
+
+@pytest.mark.parametrize("tiny", [{}, {"iiv_sd(CL)": 1e-4, "proportional_sd(conc)": 1e-4}])
+def test_the_optimum_does_not_depend_on_the_unit_or_on_tiny_initial_sds(theophylline, tiny):
+    model, records = theophylline
+    in_mg = ps.fit(model, records, ps.MMPK(), progress=False)
+    scaled = records.assign(DV=1000 * records["DV"], AMT=1000 * records["AMT"])
+    in_ug = ps.fit(model.with_values(tiny), scaled, ps.MMPK(), progress=False)
+    assert in_ug.converged
+    assert in_ug.ofv == pytest.approx(in_mg.ofv + 2 * 132 * np.log(1000), abs=0.1)
+    assert_allclose(in_ug.omega, in_mg.omega, rtol=0.05)
+
+
+def test_a_variability_fixed_near_zero_is_the_same_as_none(theophylline):
+    model, records = theophylline
+    without = ps.models.compartmental(1, "first_order", iiv=["CL", "KA"], CL=3, V=30, KA=1.5)
+    models = (without, model.with_values({"iiv_sd(V)": ps.Fixed(1e-4)}))
+    none, tiny = (ps.fit(m, records, ps.MMPK(), progress=False).estimates for m in models)
+    assert_allclose(tiny.loc[none.index, ["estimate", "se"]], none[["estimate", "se"]], rtol=0.03)

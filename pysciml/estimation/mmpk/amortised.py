@@ -13,6 +13,7 @@ from pysciml.estimation.context import Report
 from pysciml.estimation.mmpk.encoders import PatientEncoder, TimeLSTM, affine, silenced
 from pysciml.estimation.mmpk.epochs import run_epochs
 from pysciml.estimation.mmpk.features import Covariates, Scaler, Visits
+from pysciml.estimation.mmpk.start import widened
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.sampling import log_mean_exp
 
@@ -21,7 +22,6 @@ _BATCH = 64
 _HELD_OUT_SHARE = 0.2
 _TRAINING_DRAWS, _HELD_OUT_DRAWS = 4, 16
 _ENCODER_RATE, _POPULATION_RATE = 0.01, 0.03
-_NARROWEST_START = 0.3
 _PATIENCE_IN_STEPS = 40
 # In log likelihood for each held-out subject. The later stages recover anything smaller.
 _LEAST_GAIN = 0.02
@@ -95,12 +95,8 @@ def train_encoder(
 
     # An encoder that has not yet learned to tell patients apart would shrink Omega, and then never need to.
     # So Omega is held wide here, and learned from the refined posteriors.
-    spreads, learned = population.iiv + population.iov, population.free.clone()
-    initial = population.initial.clone()
-    varied = population.typical + population.positions(*population.between_occasions)
-    widened = torch.maximum(initial[spreads], (_NARROWEST_START * steps[varied]).log())
-    initial[spreads] = torch.where(learned[spreads], widened, initial[spreads])
-    learned[spreads + population.correlations] = False
+    initial, learned = widened(problem, population.initial, steps), population.free.clone()
+    learned[population.iiv + population.iov + population.correlations] = False
     moved = torch.zeros_like(initial, requires_grad=True)
     weights = list(encoder.network.parameters())
     optimiser = torch.optim.Adam(weights, _ENCODER_RATE, betas=(0.9, 0.95), fused=True)

@@ -102,7 +102,6 @@ def _quadratic_likelihood(problem: Problem, theta: Tensor, posterior: Gaussian) 
     """Return each log likelihood as ``pull . shift - shift' curvature shift / 2``, which needs no solves."""
     factor, n = problem.cholesky(theta[None])[0], problem.n_etas
     prior = torch.cholesky_inverse(factor)
-    curvature = (prior - prior @ torch.linalg.solve(data_precision(factor, posterior) + prior, prior))[
-        :, :n, :n
-    ]
+    precision = data_precision(factor, posterior.precision) + prior
+    curvature = (prior - prior @ torch.linalg.solve(precision, prior))[:, :n, :n]
     return (posterior.mean @ prior)[:, :n] + (curvature @ problem.offsets[..., None])[..., 0], curvature

@@ -108,6 +108,11 @@ def estimate(problem: Problem, preset: Preset, epochs: int, report: Report) -> O
         "The published loss is not a likelihood. Its typical values are biased, Omega and the errors only "
         "describe the encoder's output, and there are no standard errors. Use it to compare, not to dose."
     ]
+    if not preset.standardise:
+        notes.append(
+            "On raw inputs, as published, the encoder barely responds to the samples. See standardise and "
+            "fit_weight in MMPK.as_published."
+        )
     if not stopped:
         notes.append(f"The loss was still falling within {_PATIENCE} epochs of the last, epoch {epochs}.")
     unidentified = population.free & ~informed

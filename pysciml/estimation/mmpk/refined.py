@@ -1,8 +1,9 @@
 """`MMPK()`: train the encoder, refine its posteriors, add covariates, and maximise the likelihood."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from pysciml.estimation.maximisation import Optimum, covariance, maximise, natur
 from pysciml.estimation.mmpk.amortised import Encoder, train_encoder
 from pysciml.estimation.mmpk.features import Covariates
 from pysciml.estimation.mmpk.prior import FOLDS, CovariatePrior, train_prior
+from pysciml.estimation.mmpk.start import unseen_values, widened
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.prediction import PosteriorPredictor
 from pysciml.estimation.problem import Cases, Problem
@@ -23,6 +25,7 @@ from pysciml.estimation.problem import Cases, Problem
 _NETWORK_ROUNDS = 2
 # In OFV. A round that gains under 0.1 has moved the estimates by under a third of a standard error.
 _ROUGH_TOLERANCE, _TOLERANCE = 1.0, 0.1
+_COLLAPSED = math.log(4)
 
 
 class RefinedPredictor(PosteriorPredictor):
@@ -62,40 +65,67 @@ def estimate(
     steps = natural_steps(problem)
     theta, training = train_encoder(problem, encoder, steps, epochs, report)
 
-    def climb(stage: str, theta: Tensor, start: Tensor, draws: int, tolerance: float) -> Optimum:
+    with torch.no_grad():
+        start, _ = encoder.encode(problem, theta[None], features, everyone)
+    unseen = unseen_values(problem, theta, start, steps)
+
+    def climb(
+        stage: str,
+        theta: Tensor,
+        start: Tensor,
+        draws: int = FEWEST_DRAWS,
+        tolerance: float = _ROUGH_TOLERANCE,
+    ) -> Optimum:
         def show(ofv: float) -> None:
             report(stage, f"OFV about {ofv:.1f}")
 
         return maximise(problem, theta, start, steps, show, draws=draws, tolerance=tolerance)
 
-    with torch.no_grad():
-        start, _ = encoder.encode(problem, theta[None], features, everyone)
-    optimum = climb("Refining the posteriors", theta, start, FEWEST_DRAWS, _ROUGH_TOLERANCE)
+    with population.holding(unseen):
+        stage, theta = "Refining the posteriors", torch.where(unseen, population.initial, theta)
+        optimum = climb(stage, widened(problem, theta, steps), start)
+        # An SD may have collapsed only because other values were still far off, so it gets a second chance.
+        reopened = widened(problem, optimum.theta, steps)
+        if (reopened - optimum.theta).max() > _COLLAPSED:
+            optimum = min(optimum, climb(stage, reopened, optimum.posterior.mean), key=attrgetter("ofv"))
 
-    prior, stage = None, "Training the covariate network"
-    if covariates and n_sampled >= 2 * FOLDS:
-        folds, sds = torch.randperm(len(everyone)) % FOLDS, optimum.theta[population.iiv].exp()
-        for _ in range(_NETWORK_ROUNDS):
-            report(stage, "")
-            better = train_prior(problem, optimum.theta, optimum.posterior, features.covariates, folds, sds)
-            if better is None:
-                break
-            prior = better
-            unseen = prior.by_fold(features.covariates)[folds, torch.arange(len(folds))]
-            start = _shift(problem, optimum, unseen)
-            optimum = climb(stage, optimum.theta, start, FEWEST_DRAWS, _ROUGH_TOLERANCE)
+        prior = None
+        if covariates and n_sampled >= 2 * FOLDS:
+            prior, optimum = _add_covariates(problem, optimum, features.covariates, climb, report)
+
+        draws = affordable_draws(problem, 256, 2_000_000)
+        theta, (effects, _), _, converged = climb(
+            "Maximising the likelihood", optimum.theta, optimum.posterior.mean, draws, _TOLERANCE
+        )
+        report("Standard errors", "")
+        spread, unidentified = covariance(Marginal(problem, theta, effects, draws), steps)
+
     notes = [_describe_prior(prior, covariates, n_sampled)] if covariates else []
-
-    draws = affordable_draws(problem, 256, 2_000_000)
-    theta, posterior, converged = climb(
-        "Maximising the likelihood", optimum.theta, optimum.posterior.mean, draws, _TOLERANCE
-    )
     if not converged:
         notes.append("The likelihood was still rising. Fit again from fit.model, or simplify the model.")
-    report("Standard errors", "")
-    spread, unidentified = covariance(Marginal(problem, theta, posterior.mean, draws), steps)
     predictor = partial(RefinedPredictor, encoder, prior)
-    return Outcome(theta, posterior.mean, spread, unidentified, converged, training, notes, predictor)
+    return Outcome(theta, effects, spread, unidentified | unseen, converged, training, notes, predictor)
+
+
+def _add_covariates(
+    problem: Problem,
+    optimum: Optimum,
+    covariates: Tensor,
+    climb: Callable[[str, Tensor, Tensor], Optimum],
+    report: Report,
+) -> tuple[CovariatePrior | None, Optimum]:
+    """Train the network, and leave each subject with the shift of the one that never saw them."""
+    prior, stage = None, "Training the covariate network"
+    folds, sds = torch.randperm(len(covariates)) % FOLDS, optimum.theta[problem.population.iiv].exp()
+    for _ in range(_NETWORK_ROUNDS):
+        report(stage, "")
+        better = train_prior(problem, optimum.theta, optimum.posterior, covariates, folds, sds)
+        if better is None:
+            break
+        prior = better
+        offsets = prior.by_fold(covariates)[folds, torch.arange(len(folds))]
+        optimum = climb(stage, optimum.theta, _shift(problem, optimum, offsets))
+    return prior, optimum
 
 
 def _shift(problem: Problem, optimum: Optimum, offsets: Tensor) -> Tensor:
@@ -109,7 +139,10 @@ def _shift(problem: Problem, optimum: Optimum, offsets: Tensor) -> Tensor:
 def _describe_prior(prior: CovariatePrior | None, covariates: Sequence[str], n_sampled: int) -> str:
     names = ", ".join(covariates)
     if prior is not None:
-        return f"A network on {names} shifts typical values. The estimates are the cohort's average."
+        return (
+            f"A network on {names} shifts typical values, so the estimates are the cohort's average. The OFV "
+            "then varies with the seed: do not use it for a likelihood-ratio test."
+        )
     if n_sampled < 2 * FOLDS:
         return f"The covariate network is off: it needs {2 * FOLDS} subjects with measurements."
     return f"The covariate network is off: {names} did not improve the equations on held-out subjects."
