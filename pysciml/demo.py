@@ -48,5 +48,6 @@ def run(output: Path) -> None:
         result.estimates.assign(truth=pd.Series(truth.values)).to_csv(
             output / f"simulated_{drug}_estimates.csv"
         )
-        goodness_of_fit(result, unseen, log=True).savefig(output / f"simulated_{drug}_fit.png", dpi=130)
+        figure = goodness_of_fit(result, unseen).plot(log=True)
+        figure.savefig(output / f"simulated_{drug}_fit.png", dpi=130)
     print(f"The estimates, and plots for simulated patients that training never saw, are in {output}.")

@@ -148,7 +148,7 @@ def _individual_checks(fit: Fit, samples: Samples, log: bool, **options: Any) ->
         "Observed against predicted",
         "A reconstruction has used the value beside it, so it flatters the model. The other panels have not. "
         "The second plot has the medians that fit.predict gives.",
-        [errors.plot_predictions(log=log), goodness_of_fit(fit, data, log=log)],
+        [errors.plot_predictions(log=log), goodness_of_fit(fit, data).plot(log=log)],
     )
     yield Section(
         "Residuals",

@@ -15,7 +15,7 @@ PLOTS = {
     "vpc": (2, lambda fit, data, ax: ps.vpc(fit, data, replicates=50).plot(ax, log=True, log_x=True)),
     "qvpc": (1, lambda fit, data, ax: ps.qvpc(fit, data, replicates=50).plot(ax)),
     "bvpc": (1, lambda fit, data, ax: ps.bvpc(fit, data, replicates=50).plot(ax, log=True)),
-    "goodness": (3, lambda fit, data, ax: ps.goodness_of_fit(fit, data, log=True, ax=ax)),
+    "goodness": (3, lambda fit, data, ax: ps.goodness_of_fit(fit, data).plot(ax, log=True)),
     "predictions": (2, lambda fit, data, ax: ps.residuals(fit, data).plot_predictions(ax)),
     "residuals": (1, lambda fit, data, ax: ps.residuals(fit, data).plot(ax, kinds="NPDE", against="TAD")),
     "profiles": (1, lambda fit, data, ax: ps.individual_profiles(fit, data, ids=[1]).plot(ax, log=True)),
@@ -90,7 +90,7 @@ def test_names_from_the_data_stay_text():
 def test_what_used_its_own_value_is_called_reconstruction():
     data = study_with_visits(3)
     assert "Reconstruction" in ps.residuals(visits_fit(), data).plot_predictions().axes[3].get_xlabel()
-    assert "reconstruction" in ps.goodness_of_fit(visits_fit(), data).axes[5].get_title()
+    assert "reconstruction" in ps.goodness_of_fit(visits_fit(), data).plot().axes[5].get_title()
 
 
 def test_training_curves_draw_each_recorded_figure():

@@ -105,3 +105,10 @@ def test_intervals_cover_patients_simulated_from_the_fit_and_history_helps(reque
     assert_allclose(covered, 0.9, atol=0.025)
     error = np.log(tables["DV"] / tables["prediction"]).abs().groupby(tables["given"]).mean()
     assert error["history"] < 0.95 * error["covariates"]
+
+
+def test_goodness_of_fit_scores_each_given_apart(fluorouracil_fit):
+    scores = ps.goodness_of_fit(fluorouracil_fit).table.set_index("given")
+    history = fluorouracil_fit.predict(given="history")
+    assert scores.loc["history", "mae"] == pytest.approx((history["DV"] - history["prediction"]).abs().mean())
+    assert scores.loc["all", "mae"] < scores.loc["history", "mae"] < scores.loc["covariates", "mae"]
