@@ -10,21 +10,12 @@ from pysciml.estimation.focei.objective import Objective
 from pysciml.estimation.problem import Problem
 
 _LOOSE_MODE = 0.01  # in posterior SDs
-# A random effect has vanished when the data of all subjects move its modes by less than this, in prior SDs.
-_VANISHED = 0.02
 _SINGULAR = 0.01  # the least eigenvalue of the correlation matrix
 
 
 def caveats(objective: Objective) -> Iterator[str]:
     problem, centre, population = objective.problem, objective.centre, objective.problem.population
-    sds = population.iiv + population.iov * problem.n_occasions
-    spread = (objective.effects / centre.theta[sds].exp()).square().mean(0).sqrt().numpy()
-    vanished = [
-        population.names[sd]
-        for sd in dict.fromkeys(sds)
-        if population.free[sd] and spread[np.equal(sds, sd)].max() < _VANISHED
-    ]
-    if vanished:
+    if vanished := [population.names[sd] for sd in objective.vanished()]:
         yield f"The data show no variability for {', '.join(vanished)}. Remove it from the model."
     if np.linalg.eigvalsh(population.to_model(centre.theta).correlation_matrix)[0] < _SINGULAR:
         yield "Omega is at its boundary: one random effect follows from the others. Remove a correlation."

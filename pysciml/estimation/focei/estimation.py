@@ -24,6 +24,7 @@ StandardErrors = Literal["sandwich", "hessian", "score"]
 # In OFV that the gradient still promises. The search aims at the first, and has converged under the
 # second, which leaves each estimate within a twentieth of its standard error.
 _TOLERANCE, _ACCEPTED = 2e-5, 2e-3
+_NEGLIGIBLE = 0.1  # in OFV
 # In standard errors. A lag or duration puts kinks into the objective, which the differences must span.
 _SPAN, _SPAN_OVER_KINKS = 0.05, 0.5
 # Curvature per natural step that is too negative to be the rounding of a flat direction.
@@ -55,8 +56,7 @@ def estimate(problem: Problem, kind: StandardErrors | None, max_rounds: int, rep
             report("Standard errors", "")
             span = _SPAN_OVER_KINKS if problem.timing_effects else _SPAN
             information = observed_information(objective, steps, span)
-            if not failure and torch.linalg.eigvalsh(information)[0] < _SADDLE:
-                failure = "The search stopped at a saddle point, not a minimum. Try other initial values."
+            failure = failure or _doubt_minimum(objective, information)
             covariance, unidentified = _covariance(objective, information, steps, kind, notes)
     if failure:
         notes.insert(0, f"{failure} These are not final estimates.")
@@ -88,7 +88,7 @@ def _minimise(objective: Objective, steps: Tensor, max_rounds: int, record: Call
         # Only a lag or duration makes other modes likely enough to look for them on the way.
         if (finished or objective.problem.timing_effects) and objective.search_modes():
             continue
-        if finished:
+        if finished and not objective.revive_variances():
             if promised < _ACCEPTED:
                 return ""
             return (
@@ -96,6 +96,16 @@ def _minimise(objective: Objective, steps: Tensor, max_rounds: int, record: Call
                 "Try other initial values, or a simpler model."
             )
     return f"The search reached max_rounds={max_rounds}. Fit again from fit.model, or raise that."
+
+
+def _doubt_minimum(objective: Objective, information: Tensor) -> str:
+    """Return what the points visited for the Hessian say against the centre, or nothing."""
+    if torch.linalg.eigvalsh(information)[0] < _SADDLE:
+        return "The search stopped at a saddle point, not a minimum. Try other initial values."
+    # A lag makes the objective jump, so a lower value can lie near a point with no gradient.
+    if (drop := 2 * (objective.best.log_likelihood - objective.centre.log_likelihood)) > _NEGLIGIBLE:
+        return f"The OFV is {drop:.2g} lower within a standard error of here. Try other initial values."
+    return ""
 
 
 def _covariance(

@@ -10,8 +10,10 @@ from pysciml.estimation.focei.conditional import NUDGE, Conditional
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.problem import Cases, Problem
 
-# In log density: a mode must be this much higher to count as another one.
+# In log density: a mode or a variance must be this much better to count as another one.
 _OTHER_MODE = 1e-3
+# In prior SDs. An effect whose modes spread less than the first has vanished, and is tried at the second.
+_VANISHED, _REVIVED = 0.02, 0.1
 # Where a mode is about to split, its curvature goes to 0 and Laplace's likelihood to infinity, which draws
 # the search in. Under this share of the prior's curvature, a parabola levels it off at half as much.
 _FLAT = 0.3
@@ -87,6 +89,26 @@ class Objective:
         if higher.any():
             self.centre = self.best = self._evaluate(theta, modes.where(higher[:, None], self.centre.modes))
         return bool(higher.any())
+
+    def vanished(self) -> dict[int, float]:
+        """Return the position of each estimated SD whose effects the data hardly move, and their spread."""
+        population = self.problem.population
+        sds = torch.tensor(population.iiv + population.iov * self.problem.n_occasions)
+        spreads = (self.effects / self.theta[sds].exp()).square().mean(0).sqrt()
+        widest = {sd: float(spreads[sds == sd].max()) for sd in sds.tolist() if population.free[sd]}
+        return {sd: spread for sd, spread in widest.items() if spread < _VANISHED}
+
+    def revive_variances(self) -> bool:
+        """Try each vanished SD at a size that matters, since near 0 it has no gradient to return by."""
+        for sd, spread in self.vanished().items():
+            theta = self.theta.clone()
+            theta[sd] += math.log(_REVIVED / max(spread, 1e-8))
+            point = self._evaluate(theta, self._sharpen(theta, self.centre.modes)[0])
+            if point.log_likelihood > self.centre.log_likelihood + _OTHER_MODE:
+                self.best = point
+                self.advance()
+                return True
+        return False
 
     def _whiten(self, effects: Tensor) -> Tensor:
         factor = self.problem.cholesky(self.theta[None])[0]
