@@ -272,6 +272,18 @@ def test_initial_values_off_by_a_factor_of_five_reach_the_same_optimum(shared, n
     assert result.ofv == pytest.approx(ofv, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("omega", "powers"), [("initial", (-1, -1, -1)), ("initial", (1, 1, 1)), ("final", (1, 1, -1))]
+)
+def test_a_distant_start_sends_absorption_neither_to_infinity_nor_to_flip_flop(shared, omega, powers):
+    run = RUNS["warfarin"]
+    reference, data, _ = run.read(shared)
+    model = run.at(reference["estimates"] if omega == "final" else reference["at_initial_values"]["values"])
+    start = {p.name: p.value * 5.0**power for p, power in zip(model.parameters, powers, strict=True)}
+    result = fit(model.with_values(start), data, standard_errors=None)
+    assert result.ofv == pytest.approx(reference["ofv"], abs=1e-3)
+
+
 @pytest.mark.parametrize("name", ["warfarin", "bauer"])
 def test_the_gradient_is_that_of_the_objective_with_its_modes_found_again(shared, name):
     objective, _ = objective_at_stored_values(RUNS[name], shared)

@@ -8,7 +8,8 @@ from pysciml.estimation.maximisation import climb
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.problem import Cases, Problem
 
-_FAR = 2  # the subjects' average mode, in prior SDs
+# The subjects' average mode, in prior SDs. From any nearer, the direct search is the safer one.
+_FAR = 3
 _TOO_NARROW = 2  # the errors' root mean square, in their SDs
 _POOLED_ROUNDS = 6
 _POOLED_TOLERANCE = 1.0  # in OFV
@@ -74,9 +75,11 @@ def _pool(objective: Objective, steps: Tensor) -> Objective:
         pooled.theta, gain, _ = climb(pooled, steps, lambda _: None, _POOLED_TOLERANCE)
         if not gain > _POOLED_TOLERANCE:
             break
+    # A value that ran off to where it no longer matters, such as an instant absorption, could not return.
+    informed = (pooled.scores(pooled.theta)[1] * steps).norm(dim=0) > 1
     # The pooled errors have taken up the variability between subjects, so the initial ones are kept.
-    n = len(problem.population.model.parameters)
-    return _better(objective, begin_at(problem, steps, torch.cat([pooled.theta[:n], theta[n:]])))
+    informed[problem.population.errors] = False
+    return _better(objective, begin_at(problem, steps, pooled.theta.where(informed, theta)))
 
 
 def _better(objective: Objective, other: Objective) -> Objective:
