@@ -9,7 +9,7 @@ from pysciml.data.dataset import Dataset, show
 from pysciml.errors import ExtrapolationWarning
 
 # As a share of the fitted range. Some of any new cohort lie just outside it.
-_MARGIN = 0.25
+_MARGIN = 0.5
 
 
 def warn_of_extrapolation(fitted: Dataset, data: Dataset, columns: Iterable[str]) -> None:
