@@ -15,7 +15,8 @@ from pysciml.diagnostics.bins import interval
 from pysciml.diagnostics.correction import choose_bound
 from pysciml.diagnostics.design import KEYS, Plan, by_time, expect
 from pysciml.diagnostics.results import Check
-from pysciml.diagnostics.samples import Limit, Samples, Strata, check_level
+from pysciml.diagnostics.samples import Limit, Samples, Strata
+from pysciml.estimation.prediction import check_level
 from pysciml.estimation.result import Fit
 
 _CHANCES = {"by_cause": None, "below": 0.0, "above": 1.0}

@@ -103,7 +103,7 @@ def _conditional_residuals(samples: Samples) -> pd.DataFrame:
         factor = problem.cholesky(theta)[0]
         for members in problem.parts(everyone, 1):
             part = everyone.take(members)
-            predictions, jacobian = problem.linearise(theta, part, modes[members])
+            (predictions, _), jacobian = problem.linearise(theta, part, modes[members])
             errors, sd, slope = problem.residuals(theta, part).errors(predictions)
             jacobian, rows = slope * jacobian, part.batch.observations
             columns[rows, :2] = torch.cat([predictions, errors / sd], 1).numpy()

@@ -221,11 +221,6 @@ def spread_evenly(ids: np.ndarray, count: int) -> np.ndarray:
     return ids[np.unique(np.linspace(0, len(ids) - 1, count).round().astype(int))]
 
 
-def check_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise ValueError(f"level is {level}. Give the interval's probability, such as 0.9.")
-
-
 def _refuse_measurement(name: str) -> None:
     if not isinstance(name, str):
         raise ValueError(f"{name!r} is not a column's name. Give one such as 'TIME'.")

@@ -21,8 +21,9 @@ from pysciml.diagnostics.bins import (
 )
 from pysciml.diagnostics.correction import choose_bound, correct, correctable
 from pysciml.diagnostics.results import Check
-from pysciml.diagnostics.samples import Limit, Samples, Strata, check_level
+from pysciml.diagnostics.samples import Limit, Samples, Strata
 from pysciml.errors import DataError
+from pysciml.estimation.prediction import check_level
 from pysciml.estimation.result import Fit
 
 _BAND = ["lower", "median", "upper"]

@@ -47,7 +47,7 @@ def natural_steps(problem: Problem) -> Tensor:
     if normal:
         cases = Cases.whole(problem.schedule)
         typical = torch.zeros(len(cases), problem.n_effects, dtype=torch.float64)
-        predictions, jacobian = problem.linearise(theta[None], cases, typical, in_theta=True)
+        (predictions, _), jacobian = problem.linearise(theta[None], cases, typical, in_theta=True)
         endpoint = torch.from_numpy(problem.schedule.endpoint)
         size = torch.bincount(endpoint, predictions[:, 0].square()).sqrt().clamp(min=1e-100)[endpoint, None]
         sensitivity = (jacobian[:, problem.n_effects :] / size).norm(dim=0)[normal]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.sampling import Gaussian, spread_uniforms
+from pysciml.solvers.interface import Solution
 
 _SCATTERED = 16
 _TIMING_STARTS = torch.tensor([-2, -1, 0, 1, 2], dtype=torch.float64)  # in prior SDs
@@ -49,10 +50,18 @@ def gauss_newton(
     problem: Problem, theta: Tensor, cases: Cases, effects: Tensor, *, in_theta: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Return the log likelihood's gradient and information, in the columns of `Problem.linearise`."""
-    predictions, jacobian = problem.linearise(theta, cases, effects, in_theta=in_theta)
-    ignored = ~problem.is_evidence(cases)
+    return gauss_newton_from(
+        problem, theta, cases, *problem.linearise(theta, cases, effects, in_theta=in_theta)
+    )
+
+
+def gauss_newton_from(
+    problem: Problem, theta: Tensor, cases: Cases, solution: Solution, jacobian: Tensor
+) -> tuple[Tensor, Tensor]:
+    """As `gauss_newton`, for a caller that needs the solution too."""
+    ignored, residuals = ~problem.is_evidence(cases), problem.residuals(theta, cases)
     slope, information = (
-        x.masked_fill(ignored, 0) for x in problem.residuals(theta, cases).slope_and_information(predictions)
+        x.masked_fill(ignored, 0) for x in residuals.slope_and_information(solution.predictions)
     )
     products = (information * jacobian)[:, :, None] * jacobian[:, None]
     return cases.total(slope * jacobian), cases.total(products)

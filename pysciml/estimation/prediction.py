@@ -63,8 +63,7 @@ class PosteriorPredictor:
 def predict(problem: Problem, predictor: Predictor, given: Given, level: float) -> pd.DataFrame:
     if given not in get_args(Given):
         raise ValueError(f"given cannot be {given!r}. {suggest(given, get_args(Given))}")
-    if not 0 < level < 1:
-        raise ValueError(f"level is {level}. Give the interval's probability, such as 0.9.")
+    check_level(level)
     table = describe_samples(problem)
     theta = problem.population.initial[None]
     levels = torch.tensor([0.5, (1 - level) / 2, (1 + level) / 2], dtype=torch.float64)
@@ -118,6 +117,11 @@ def simulate(problem: Problem, predictor: Predictor, replicates: int, seed: int)
     table = table.take(rows).reset_index(drop=True)
     table.insert(0, "replicate", np.repeat(np.arange(1, replicates + 1), len(individual.T)))
     return table.assign(observation=rows, individual=individual.ravel(), DV=observed.ravel())
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level is {level}. Give the interval's probability, such as 0.9.")
 
 
 def check_replicates(problem: Problem, replicates: int, least: int = 1) -> None:

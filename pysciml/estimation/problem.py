@@ -79,10 +79,13 @@ class Problem:
         """Return the IDs and the observations of the sampled subjects with each number of occasions.
 
         Every subject here has as many effects as the one with most, which would change a prediction's draws.
+        If all have the same number there is nothing to split, and the list is empty.
         """
         if not self.n_occasions:
             return []
         counts = np.maximum.reduceat(self.solver.occasions, self.data.first_record)
+        if counts.min() == counts.max():
+            return []
         sampled = counts[self.solver.batch.owner]
         return [(self.data.ids[counts == n], np.flatnonzero(sampled == n)) for n in np.unique(sampled)]
 
@@ -118,8 +121,8 @@ class Problem:
 
     def linearise(
         self, theta: Tensor, cases: Cases, effects: Tensor, *, in_theta: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """At effects [member, effect], return predictions [prediction, 1] and their Jacobian.
+    ) -> tuple[Solution, Tensor]:
+        """At effects [member, effect], return the solution for one draw, and its Jacobian.
 
         Its columns are the effects and then, if `in_theta`, the model's parameters.
         """
@@ -139,7 +142,7 @@ class Problem:
                 jacobian[:, self.population.between_subjects.index(parameter.name)] = columns.sum(1)
             if in_theta:
                 jacobian[:, self.n_effects + parameters.index(parameter)] = columns.sum(1)
-        return solution.predictions, jacobian
+        return solution, jacobian
 
     def residuals(self, theta: Tensor, cases: Cases) -> Residuals:
         samples = cases.batch.observations

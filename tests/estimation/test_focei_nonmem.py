@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from estimation.bauer import bauer
 from numpy.testing import assert_allclose
 
 import pysciml as ps
@@ -22,19 +23,6 @@ def phenobarbital(m):
     cl = m.parameter("CL", 1, iiv_sd=1) * weight
     v = m.parameter("V", 1, iiv_sd=1) * weight
     v *= 1 + m.coefficient("APGR_ON_V", 0) * ps.where(m.covariate("APGR") < 5, 1, 0)
-    central = m.compartment("central")
-    m.ode(central, -cl / v * central)
-    m.observe("conc", central / v, ps.Proportional(1))
-
-
-@ps.model
-def bauer(m):
-    cl, v = m.parameter("CL", 1, iiv_sd=1), m.parameter("V", 1, iiv_sd=1)
-    effects = (ps.log(m.covariate("WT") / 70), ps.log(m.covariate("AGE") / 50), m.covariate("SEX"))
-    for name, effect in zip(("WT", "AGE", "SEX"), effects, strict=True):
-        cl *= ps.exp(m.coefficient(f"{name}_ON_CL", 0.5) * effect)
-        v *= ps.exp(m.coefficient(f"{name}_ON_V", 0.5) * effect)
-    m.correlate("CL", "V")
     central = m.compartment("central")
     m.ode(central, -cl / v * central)
     m.observe("conc", central / v, ps.Proportional(1))

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from estimation.bauer import bauer
 from numpy.testing import assert_allclose
 
 import pysciml as ps
@@ -34,18 +35,6 @@ def test_warfarin_agrees_with_monolix(julia, shared, seed):
 
 
 def test_bauer_504_agrees_with_nonmem_importance_sampling(julia, shared):
-    @ps.model
-    def bauer(m):
-        effects = (ps.log(m.covariate("WT") / 70), ps.log(m.covariate("AGE") / 50), m.covariate("SEX"))
-        cl, v = m.parameter("CL", 2, iiv_sd=0.3), m.parameter("V", 20, iiv_sd=0.3)
-        for name, effect in zip(("WT", "AGE", "SEX"), effects, strict=True):
-            cl *= ps.exp(m.coefficient(f"{name}_ON_CL", 0.5) * effect)
-            v *= ps.exp(m.coefficient(f"{name}_ON_V", 0.5) * effect)
-        m.correlate("CL", "V")
-        central = m.compartment("central")
-        m.ode(central, -cl / v * central)
-        m.observe("conc", central / v, ps.Proportional(0.2))
-
     folder = shared / "data/fits/bauer_504_foce_saem"
     reference = json.loads((folder / "reference.json").read_text())["saem_then_importance_sampling"]
     fit = ps.fit(bauer, folder / "data.csv", ps.MMPK(covariates=[]), progress=False)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pysciml.estimation.posterior import gauss_newton
+from pysciml.estimation.posterior import gauss_newton_from
 from pysciml.estimation.problem import Cases, Problem
 
 # Forward differences of exact first derivatives. Truncation and rounding each cost about 1e-6 of the result.
@@ -46,8 +46,9 @@ class Conditional:
         cases, factor = self._copies(points), problem.cholesky(thetas)
         theta = thetas.repeat_interleave(members, 0) if len(thetas) > 1 else thetas
         effects = (whitened @ factor.mT).flatten(0, 1)
-        likelihood = problem.log_likelihood(theta, cases, problem.solve(theta, cases, effects[:, None]))
-        gradient, information = gauss_newton(problem, theta, cases, effects)
+        solution, jacobian = problem.linearise(theta, cases, effects)
+        likelihood = problem.log_likelihood(theta, cases, solution)
+        gradient, information = gauss_newton_from(problem, theta, cases, solution, jacobian)
         return Terms(
             likelihood.view(points, members) - whitened.square().sum(2) / 2,
             gradient.view(points, members, n) @ factor - whitened,
