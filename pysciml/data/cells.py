@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -65,17 +66,22 @@ class Notation:
     stated: bool = False  # whether the caller named the mark, so that the other one parts thousands
     from_file: bool = False
 
+    @cached_property
+    def _missing(self) -> tuple[np.ndarray, list[str]]:
+        """The codes for "missing" that are numbers, and those that are words."""
+        given = pd.to_numeric(np.array(list(self.missing), object), errors="coerce").astype(float)
+        words = [str(word).upper() for word, code in zip(self.missing, given, strict=True) if np.isnan(code)]
+        return given[~np.isnan(given)], words
+
     def parse(self, cells: pd.Series, column: str) -> np.ndarray:
         """Return numbers if every cell is one. Otherwise return objects: numbers, text and NaN."""
-        given = pd.to_numeric(pd.Series(list(self.missing), dtype=object), errors="coerce").astype(float)
-        words = [str(word).upper() for word, code in zip(self.missing, given, strict=True) if np.isnan(code)]
-        codes = given.dropna().to_numpy()
+        codes, words = self._missing
         if column in _FLAGS:
             codes = codes[np.abs(codes) > 2]
         elif column in ROLES and column not in ("DV", "LIMIT", "LLOQ"):
             codes = codes[codes <= _HIGHEST_CODE_IN_EVENTS]
 
-        if cells.dtype.kind in "iub" and not cells.hasnans and not cells.isin(codes).any():
+        if cells.dtype.kind in "iub" and not cells.hasnans and not np.isin(cells.to_numpy(), codes).any():
             return cells.to_numpy(dtype=np.int64, copy=True)
         if (
             cells.dtype.kind in "iubf"

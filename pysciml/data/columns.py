@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from pysciml.errors import DataError, suggest
 
@@ -60,6 +61,7 @@ def match_columns(name: str, columns: Iterable[str]) -> list[str]:
     return [name] if name in columns else [column for column in columns if column.upper() == name.upper()]
 
 
+@lru_cache(maxsize=1024)
 def bare(name: str) -> str:
     """Return a header without its case, unit, spacing, or the DROP that NONMEM needs on a date."""
     if name.endswith(UNUSED):

@@ -131,12 +131,16 @@ class Dataset:
 
         return plot_profiles(self, by, log)
 
+    @cached_property
+    def _names(self) -> list[str]:
+        return self._records.columns.tolist()
+
     def has(self, name: str) -> bool:
-        return name in self._records if name in ROLES else bool(match_columns(name, self._records.columns))
+        return name in self._names if name in ROLES else bool(match_columns(name, self._names))
 
     def column(self, name: str) -> pd.Series:
         """Return a column, found in any letter case."""
-        matches = match_columns(name, self._records.columns)
+        matches = match_columns(name, self._names)
         if len(matches) > 1:
             raise DataError(f"{self.source}: {' and '.join(matches)} could both be {name}. Match one's case.")
         if not matches:
@@ -148,8 +152,11 @@ class Dataset:
         if name in ROLES and not self.has(name):
             return np.full(self.n_records, default, dtype=float)
         cells = self.column(name)
-        values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float)
-        if cells.dtype.kind == "O":
+        if cells.dtype.kind in "iubf":
+            values = cells.to_numpy(dtype=float)
+            wrong = np.isinf(values)
+        else:
+            values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float)
             # The reader leaves a number as text where its mark is in doubt.
             text = [cell for cell in cells.unique() if isinstance(cell, str)]
             values = np.where(cells.isin(text), np.nan, values)
@@ -159,8 +166,9 @@ class Dataset:
                 "or name the file's with decimal='.' or decimal=','.",
                 *(name, cells),
             )
+            wrong = cells.notna().to_numpy() & ~np.isfinite(values)
         self.refuse(
-            cells.notna().to_numpy() & ~np.isfinite(values),
+            wrong,
             "{0} is '{1}', which is not a plain finite number. {2}, or '.' if it is missing.",
             *(name, cells, remedy),
         )
@@ -198,6 +206,8 @@ class Dataset:
 
     def fill(self, values: np.ndarray, *, forward: bool) -> np.ndarray:
         """Fill gaps from the previous (`forward`) or next value, in the period or else the subject."""
+        if not np.isnan(values).any():
+            return values.astype(float)
         filled = pd.Series(values)
         for group in (self.period, self.subject):
             for direction in ("ffill", "bfill") if forward else ("bfill", "ffill"):

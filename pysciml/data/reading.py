@@ -159,6 +159,8 @@ def _open(source: DataSource, layout: Layout) -> Table:
 
 def _named_columns(table: Table) -> Table:
     names = table.cells.columns
+    if names.is_unique and "" not in names and _DROPPED not in names:
+        return table
     cells = table.cells.loc[:, ~names.isin(["", _DROPPED])]
     for column in cells.columns[cells.columns.duplicated()]:
         raise DataError(f"{table.source} has two columns named {column}. Rename or remove one.")

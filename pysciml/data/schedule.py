@@ -67,7 +67,7 @@ class Schedule:
             *(cmt, _list(compartments)),
         )
         records["compartment"] = compartment
-        records["switch"] = np.where(negative, -1, (evid == 2) & (cmt != 0).to_numpy() & (compartment > 0))
+        records["switch"] = np.where(negative, -1, (evid == 2) & (cmt != 0) & (compartment > 0))
         records["endpoint"] = np.where(data.is_observation, _endpoints(data, cmt, by_dvid, by_cmt), 0)
         return cls(data, records)
 
@@ -139,20 +139,18 @@ class Schedule:
         )
 
 
-def _split_sign(data: Dataset) -> tuple[pd.Series, np.ndarray]:
+def _split_sign(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return CMT without its minus sign (0 where missing), and where it had one."""
-    cells = data.column("CMT").fillna(0) if data.has("CMT") else pd.Series(np.zeros(data.n_records, int))
-    unsigned = {
-        cell: cell.removeprefix("-") if isinstance(cell, str) else abs(cell) for cell in cells.unique()
-    }
-    cmt = cells.map(unsigned)
-    return cmt, (cmt != cells).to_numpy()
+    position, distinct = pd.factorize(data.column("CMT").to_numpy() if data.has("CMT") else data.subject * 0)
+    # A missing cell's position is -1.
+    cells = np.array([*distinct.tolist(), 0], object if distinct.dtype == object else None)
+    unsigned = np.array([c.removeprefix("-") if isinstance(c, str) else abs(c) for c in cells], cells.dtype)
+    return unsigned[position], (unsigned != cells)[position]
 
 
-def _look_up(cells: pd.Series, keys: Keys) -> np.ndarray:
-    return (
-        cells.map({cell: keys.get(cell, 0) for cell in cells.dropna().unique()}).fillna(0).to_numpy(dtype=int)
-    )
+def _look_up(cells: np.ndarray, keys: Keys) -> np.ndarray:
+    position, distinct = pd.factorize(cells)
+    return np.array([*(keys.get(cell, 0) for cell in distinct.tolist()), 0])[position]
 
 
 def _list(keys: Keys) -> str:
@@ -160,11 +158,12 @@ def _list(keys: Keys) -> str:
     return ", ".join(" or ".join(spelling) for spelling in spellings)
 
 
-def _endpoints(data: Dataset, cmt: pd.Series, by_dvid: Keys, by_cmt: Keys) -> np.ndarray:
+def _endpoints(data: Dataset, cmt: np.ndarray, by_dvid: Keys, by_cmt: Keys) -> np.ndarray:
     observed, only_one = data.is_observation, max(by_dvid.values()) == 1
-    if data.has("DVID") and (0 in by_dvid or data.column("DVID")[observed].fillna(0).ne(0).any()):
-        name, cells, keys = "DVID", data.column("DVID"), by_dvid
-    elif only_one and len(by_cmt) == 1 and cmt[observed & (cmt != 0)].nunique() <= 1:
+    dvid = data.column("DVID").to_numpy() if data.has("DVID") else None
+    if dvid is not None and (0 in by_dvid or (pd.factorize(dvid[observed])[1] != 0).any()):
+        name, cells, keys = "DVID", dvid, by_dvid
+    elif only_one and len(by_cmt) == 1 and len(pd.unique(cmt[observed & (cmt != 0)])) <= 1:
         # The model names no CMT, and the samples are all of one kind.
         return np.ones(data.n_records, int)
     else:

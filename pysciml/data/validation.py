@@ -34,9 +34,9 @@ def complete_records(raw: Dataset, notation: Notation, lloq: Limits) -> Dataset:
     columns |= _dosing(raw, dose, amount, steady) | censor(raw, observed, value, typed, lloq)
     _check_overlap(raw, columns)
     check_foreign_columns(raw, dose, observed, columns)
-    records = raw._records.drop(columns="BLQ", errors="ignore").assign(**columns)
-    order = [role for role in ROLES if role in records] + [c for c in records.columns if c not in ROLES]
-    return replace(raw, _records=records[order])
+    cells = {name: column for name, column in raw._records.items() if name != "BLQ"} | columns
+    order = [role for role in ROLES if role in cells] + [name for name in cells if name not in ROLES]
+    return replace(raw, _records=pd.DataFrame({name: cells[name] for name in order}))
 
 
 def _without_copied_amounts(raw: Dataset, time: np.ndarray, measured: np.ndarray) -> Dataset:
