@@ -13,8 +13,7 @@ from pysciml.cli.messages import NO_ANSWER, Refusal, as_options, flag, say
 from pysciml.cli.options import Engine, Many, Overwrite, chosen, items, number, numbers, option, pairs
 from pysciml.cli.outputs import FIGURE, TABLE, Outputs
 from pysciml.cli.reading import Reading
-from pysciml.cli.sources import Source, model_of
-from pysciml.errors import suggest
+from pysciml.cli.sources import Source
 
 _TARGET, _ALLOWED, _PATIENT = "The target", "The allowed regimens", "The patient"
 _MEASURES = {"auc": "AUC", "trough": "Trough", "peak": "Peak"}
@@ -44,10 +43,6 @@ class Aim:
         if len(ends) != 2 or not any(ends):
             raise Refusal(
                 f"{flag(name)} is {typed!r}. Write 20:30 for a range, 20: for at least, or :30 for at most."
-            )
-        if all(ends) and self.chance is not None:
-            raise Refusal(
-                "--chance is for a target with one end. A range gets the dose likeliest to be in it."
             )
         target = getattr(ps, _MEASURES[name])
         options.check_applies(settings, target, flag(name))
@@ -90,16 +85,15 @@ def dose(
     outputs = Outputs((output, TABLE), (plot, FIGURE), inputs=[source.path, data], overwrite=overwrite)
     target, regimens = aim.build(), allowed.parse()
     source.check_belongs_to_a_drug()
-    fit = source.to_rely_on(engine)
-    if engine not in (None, "auto") and not isinstance(fit, ps.Fit):
-        raise Refusal("Here --engine applies only to a saved fit. Leave it out.")
+    changes = {name: options.number_or_text(text) for name, text in pairs("covariates", covariates).items()}
     accepted: Any = items(accept) or ()
-    records = _select(reading.read(data), subject)
-    patient = ps.individualise(fit, records, covariates=_changes(covariates, fit, records), accept=accepted)
 
     from pysciml.data.dataset import show
     from pysciml.dosing.advice import DosingWarning
+    from pysciml.estimation.unfitted import as_fit
 
+    fit, records = as_fit(source.to_rely_on(engine), engine), _select(reading.read(data), subject)
+    patient = ps.individualise(fit, records, covariates=changes, accept=accepted)
     with warnings.catch_warnings(action="ignore", category=DosingWarning):  # the advice says the same
         advice = patient.dose_for(target, **regimens)
     regimen = advice.alternatives
@@ -113,32 +107,6 @@ def dose(
     say(f"This is for subject {show(records.ids[0])} of {records.source}, under {source.model}.")
     if not advice.advised:
         raise typer.Exit(NO_ANSWER)
-
-
-def _changes(typed: Many, fit: "ps.Fit | ps.Model", data: "ps.Dataset") -> dict[str, float | str]:
-    """Read --covariates here, so that a slip is neither passed over nor blamed on the data file."""
-    from pysciml.data.dataset import show
-
-    model = model_of(fit)
-    learned = (getattr(fit.method, "covariates", None) or ()) if isinstance(fit, ps.Fit) else ()
-    levels = dict.fromkeys(learned, ()) | {c.name: c.levels for c in model.covariates}
-    names = {name.upper(): name for name in levels}
-    changes: dict[str, float | str] = {}
-    for key, text in pairs("covariates", typed).items():
-        name = key if key in levels else names.get(key.upper())
-        if name is None:
-            raise Refusal(f"--covariates has {key}, which {model.name} does not use. {suggest(key, levels)}")
-        if name in changes:
-            raise Refusal(f"--covariates gives {name} two values. Keep one.")
-        if known := {show(level): level for level in levels[name] or ()}:
-            if text not in known:
-                raise Refusal(f"--covariates has {key}={text}. Use one of its levels: {', '.join(known)}.")
-            changes[name] = known[text]
-        elif name in learned and data.column(name).dtype.kind == "O":
-            changes[name] = text
-        else:
-            changes[name] = number("covariates", text)
-    return changes
 
 
 def _select(data: "ps.Dataset", subject: str | None) -> "ps.Dataset":

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import typer
 
-import pysciml as ps
 from pysciml.cli import options
 from pysciml.cli.messages import remark
 from pysciml.cli.options import Engine, OtherData, Overwrite, Seed, option
@@ -32,7 +31,10 @@ def predict(
     outputs = Outputs((output, TABLE), inputs=[source.path, data], overwrite=overwrite)
     fit = source.to_rely_on(engine)
     patients = reading.read_or_recall(data, fit)
-    table = _as_fit(fit, patients, engine).predict(patients, given, level=level)
+
+    from pysciml.estimation.unfitted import as_fit
+
+    table = as_fit(fit, engine).predict(patients, given, level=level)
     outputs.table(output, lambda: table)
     if given == "all":
         remark("Note: each value has used the measurement beside it, so this is reconstruction.")
@@ -53,34 +55,8 @@ def simulate(
     outputs = Outputs((output, TABLE), inputs=[source.path, data], overwrite=overwrite)
     fit = source.to_rely_on(engine)
     design = reading.read_or_recall(data, fit)
-    table = _as_fit(fit, design, engine).simulate(design, replicates=replicates, seed=seed)
+
+    from pysciml.estimation.unfitted import as_fit
+
+    table = as_fit(fit, engine).simulate(design, replicates=replicates, seed=seed)
     outputs.table(output, lambda: table)
-
-
-def _as_fit(source: "ps.Fit | ps.Model", data: "ps.Dataset", engine: str | None) -> "ps.Fit":
-    """Wrap a plain model. `ps.fit` with no rounds would refuse a design, which has no measurements."""
-    if isinstance(source, ps.Fit):
-        return source
-
-    import pandas as pd
-
-    from pysciml.estimation.cohort import Cohort
-    from pysciml.estimation.prediction import PosteriorPredictor
-    from pysciml.estimation.result import SolverOptions
-
-    return ps.Fit(
-        model=source,
-        data=data,
-        cohort=Cohort.of(data, ()),
-        method=None,
-        estimates=pd.DataFrame(),
-        covariance=pd.DataFrame(),
-        ofv=float("nan"),
-        pareto_k=pd.Series(),
-        converged=False,
-        interrupted=False,
-        training=pd.DataFrame(),
-        notes=(),
-        solver_options=SolverOptions(engine or "auto"),
-        _predictor=PosteriorPredictor,
-    )

@@ -8,9 +8,8 @@ import pandas as pd
 import torch
 from scipy.stats import chi2, norm
 
-from pysciml.data.columns import ROLES
 from pysciml.data.dataset import Dataset, show
-from pysciml.dosing.future import dose_covariates
+from pysciml.dosing.patient import covariates_used, dose_covariates
 from pysciml.dosing.posterior import Posterior
 from pysciml.dosing.regimen import administrations
 from pysciml.dosing.targets import quantity
@@ -46,17 +45,11 @@ def sort_concerns(concerns: Iterable[Concern], accepted: frozenset[str]) -> tupl
     return objections, notes
 
 
-def review(fit: Fit | None, posterior: Posterior) -> Iterator[Concern]:
-    problem = posterior.problem
-    fitted = None if fit is None else fit.cohort
-    if fit is not None:
-        yield from _fit(fit)
-    if fitted is None:
-        yield Concern(
-            None, "No fitted patients are at hand, so covariates and doses are not checked against them."
-        )
-    yield from _covariates(problem, getattr(fit and fit.method, "covariates", None) or (), fitted)
-    yield from _doses(problem, fitted)
+def review(posterior: Posterior) -> Iterator[Concern]:
+    fit, problem = posterior.fit, posterior.problem
+    yield from _fit(fit)
+    yield from _covariates(fit, problem)
+    yield from _doses(problem, fit.cohort)
     if problem.observations.measured.any():
         yield from _measurements(posterior)
     else:
@@ -70,7 +63,13 @@ def review(fit: Fit | None, posterior: Posterior) -> Iterator[Concern]:
 
 
 def _fit(fit: Fit) -> Iterator[Concern]:
-    if not fit.converged:
+    if fit.method is None and fit.cohort.doses is None:
+        yield Concern(
+            None,
+            f"{fit.model.name} is not a fit: its values are taken as they stand, and nothing shows which "
+            "patients they hold for. Check that the covariates and doses are in its range and units.",
+        )
+    if fit.method is not None and not fit.converged:
         yield Concern("fit", "The fit did not converge. Fit again before dosing from it.")
     if isinstance(fit.method, PublishedMMPK):
         yield Concern("fit", "The published loss gives biased values. Use it to compare, not to dose.")
@@ -79,28 +78,32 @@ def _fit(fit: Fit) -> Iterator[Concern]:
             yield Concern(None, note)
 
 
-def _covariates(problem: Problem, learned: tuple[str, ...], fitted: Cohort | None) -> Iterator[Concern]:
-    data, model = problem.data, problem.solver.model
-    in_equations = {c.name.upper(): c.name for c in model.covariates if c.name not in ROLES}
+def _covariates(fit: Fit, problem: Problem) -> Iterator[Concern]:
+    data, ratios = problem.data, dose_covariates(fit.model, problem.data)
     sampled = problem.schedule.observed[problem.observations.measured[:, 0].numpy()]
-    following = dose_covariates(model, data)
-    for key, name in ({name.upper(): name for name in learned} | in_equations).items():
+    stand_ins = {covariate.name for covariate in fit.model.covariates} - {*problem.solver.system.inputs}
+    held = []
+    for name in filter(data.has, covariates_used(fit)):
         cells = data.column(name).ffill().bfill()
         latest, then = cells.iloc[-1], cells.iloc[sampled[-1] if len(sampled) else -1]
-        if name in following:
+        if ratios.get(name):
             yield Concern(None, f"{name} repeats the dose, so it follows each candidate.")
             continue
         if pd.isna(latest):
-            yield Concern(None, f"{name} is missing, so the model's stand-in for it is used.")
+            if name not in stand_ins:
+                yield Concern(None, f"{name} is missing, so the model's stand-in for it is used.")
             continue
-        if key in in_equations and latest != then:
-            text = f"{name} was {show(then)} at the last sample. Forecasts use the latest, {show(latest)}."
-            yield Concern(None, text)
-        if key in map(str.upper, learned) and latest != cells.iloc[0]:
-            text = f"A covariate network reads only the first value of {name}, {show(cells.iloc[0])}."
-            yield Concern(None, text)
-        if fitted is not None and key in fitted.ranges:
-            yield from _range(data, name, cells, *fitted.ranges[key])
+        if name in ratios:
+            yield Concern(
+                "covariate",
+                f"{name} seems to describe the dose, but does not repeat AMT, so it would stay at "
+                f"{show(latest)} for every candidate. If it is the dose, give it AMT's values.",
+            )
+        held.append(f"{name} {show(latest)}" + f" ({show(then)} at the last sample)" * bool(latest != then))
+        if name.upper() in fit.cohort.ranges:
+            yield from _range(data, name, cells, *fit.cohort.ranges[name.upper()])
+    if held:
+        yield Concern(None, f"The coming doses use {', '.join(held)}.")
 
 
 def _range(data: Dataset, name: str, cells: pd.Series, low: float, high: float) -> Iterator[Concern]:
@@ -116,11 +119,11 @@ def _range(data: Dataset, name: str, cells: pd.Series, low: float, high: float) 
         )
 
 
-def _doses(problem: Problem, fitted: Cohort | None) -> Iterator[Concern]:
+def _doses(problem: Problem, fitted: Cohort) -> Iterator[Concern]:
     data, unit = problem.data, problem.solver.model.dose_unit
     groups, amounts = administrations(problem.schedule), problem.schedule.records["amount"]
     rows = [max(group, key=amounts.__getitem__) for group in groups]
-    known = fitted and fitted.doses
+    known = fitted.doses
     for number, row in enumerate(rows):
         amount, before = amounts[row], amounts[rows[max(number - 1, 0)]]
         if known and not known[0] / 3 <= amount <= 3 * known[1]:

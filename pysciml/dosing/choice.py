@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from pysciml.data.dataset import show
 from pysciml.dosing.advice import Advice
 from pysciml.dosing.candidates import Candidates
 from pysciml.dosing.checks import Concern, sort_concerns
 from pysciml.dosing.exposure import exposures
 from pysciml.dosing.future import Future
 from pysciml.dosing.posterior import Posterior
+from pysciml.dosing.regimen import hours_in
 from pysciml.dosing.targets import AUC, Target, Trough, Window, quantity
 from pysciml.language.model import Model
 
@@ -86,7 +88,7 @@ def _choose(table: pd.DataFrame, target: Target) -> tuple[int, bool]:
     """Return the best row, and whether it reaches the target."""
     within, median, (low, high) = (table["within"].to_numpy(), table["median"].to_numpy(), target.bounds)
     two_sided = bool(target.low and target.high)
-    reaches = (median >= low) & (median <= high) if two_sided else within >= target.chance
+    reaches = (median >= low) & (median <= high) if two_sided else within >= target.least_chance
     if two_sided or not reaches.any():
         pool = reaches if reaches.any() else np.ones(len(table), bool)
         pool = pool & (within >= within[pool].max() - _TIED)
@@ -106,7 +108,7 @@ def _shortfall(target: Target, model: Model, table: pd.DataFrame) -> str:
     fault = (
         "is in the target"
         if target.low and target.high
-        else f"has a {target.chance:.0%} chance of the target"
+        else f"has a {target.least_chance:.0%} chance of the target"
     )
     return f"The allowed doses give a median {target.measure} from {span}, and none {fault}."
 
@@ -125,7 +127,20 @@ def _review(
             f"{quantity(best['dose'], model.dose_unit)} gives {quantity(best['median'], '', 3)}. "
             "Check its unit.",
         )
+    course, interval, fitted = future.course, best["interval"], future.posterior.fit.cohort.doses
+    day = 24 / hours_in(model.time_unit)
     notes = {
+        f"The dose is outside the fitted {' to '.join(quantity(d, model.dose_unit) for d in fitted or ())}, "
+        "so the model is extrapolated.": fitted is not None and not fitted[0] <= best["dose"] <= fitted[1],
+        f"The AUC is over {quantity(interval, model.time_unit)}, not a day. For a daily one, give the target "
+        f"per={day:g}.": (
+            isinstance(target, AUC) and not target.per and window != "single dose" and interval < day
+        ),
+        f"The last dose is at TIME {show(course.time)}, and any that were due since count as missed. "
+        "If they were taken, add them: SS does not repeat a dose after its row.": (
+            math.isfinite(course.time) and course.now > course.time + 1.5 * (course.interval or math.inf)
+        ),
+        "Each infusion is still running when the next begins.": course.events[-1] > 1.05 * interval,
         "The dose is under a fifth of the last one. Unless that was a loading dose, check the target.": (
             reached and best["dose"] < (future.course.dose or 0) / 5
         ),

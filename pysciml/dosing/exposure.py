@@ -11,6 +11,7 @@ from torch import Tensor
 from pysciml.dosing.future import Future
 from pysciml.dosing.targets import AUC, Target, Trough, Window
 from pysciml.errors import SolveError
+from pysciml.language.expression import TIME
 from pysciml.language.model import Endpoint
 
 # Relative errors: of a curve that is taken to have settled, and of a peak.
@@ -28,6 +29,11 @@ def exposures(future: Future, target: Target, window: Window, doses: np.ndarray)
         future = replace(future, after_records=True)
     elif window == "single dose":
         length = length if isinstance(target, Trough) else _washout(future, doses[-1:], endpoints)
+    elif future.posterior.problem.solver.system.uses(TIME):
+        raise ValueError(
+            f"The equations of {future.model.name} change with m.time, so no two intervals are alike. "
+            "Give the target at='next dose'."
+        )
     elif len(future.course.parts) == 1:
         future = replace(future, steady=True)
     else:

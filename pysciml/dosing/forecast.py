@@ -12,9 +12,9 @@ from pysciml.data.schedule import ragged
 from pysciml.diagnostics import style
 from pysciml.diagnostics.results import Result
 from pysciml.dosing.future import OCCASION, Future, Rows, join, take
-from pysciml.dosing.targets import quantity
+from pysciml.dosing.targets import AUC, Target, quantity, sum_name
 from pysciml.estimation.problem import Cases
-from pysciml.language.model import Model
+from pysciml.language.model import Endpoint, Model
 
 _POINTS_PER_DOSE, _MOST_POINTS = 200, 3000
 
@@ -24,18 +24,22 @@ class Forecast(Result):
     """`table` has the `median`, `lower` and `upper` true level by `endpoint` and `TIME`.
 
     `given` is "all" over the record, where the curve has seen the samples, and "history" from the next dose.
-    `elapsed` runs on where a reset takes TIME back.
+    `elapsed` runs on where a reset takes TIME back. A target's sum is one more endpoint, as "a + b".
     """
 
     samples: pd.DataFrame
     level: float
     _model: Model
+    _target: Target | None
 
     def plot(self, ax: style.Target = None) -> Figure:
-        canvas = style.Canvas(len(self._model.endpoints), ax, columns=1, size=(8.5, 3.2))
+        model, target = self._model, self._target
+        aimed = sum_name(target.endpoints(model)) if target else None
+        units = {name: summed[0].unit for name, summed in _curves(model, target).items()}
+        canvas = style.Canvas(len(units), ax, columns=1, size=(8.5, 3.2))
         looks = {"all": (style.BLUE, "Given the samples"), "history": (style.ORANGE, "Forecast")}
-        for panel, endpoint in zip(canvas.axes, self._model.endpoints, strict=True):
-            table, samples = (t[t["endpoint"] == endpoint.name] for t in (self.table, self.samples))
+        for panel, (endpoint, unit) in zip(canvas.axes, units.items(), strict=True):
+            table, samples = (t[t["endpoint"] == endpoint] for t in (self.table, self.samples))
             for given, part in table.groupby("given"):
                 colour, name = looks[str(given)]
                 panel.fill_between(
@@ -51,12 +55,16 @@ class Forecast(Result):
             for censored, part in samples.groupby("censored"):
                 marker, name = ("x", "Assay's limit") if censored else ("o", "Measured")
                 panel.plot(part["elapsed"], part["DV"], marker, color=style.INK, markersize=4, label=name)
-            time, unit = style.with_unit("Time", self._model.time_unit), endpoint.unit
-            style.label(panel, time, style.with_unit(endpoint.name, unit))
+            if target and endpoint == aimed and not isinstance(target, AUC):
+                ends, span = [end for end in (target.low, target.high) if end], table["elapsed"].iloc[[0, -1]]
+                panel.hlines(ends, *span, style.GREEN, "--", f"Target {target.measure}", lw=1)
+            style.label(panel, style.with_unit("Time", model.time_unit), style.with_unit(endpoint, unit))
         return canvas.finish(f"{self.title} (research use only)")
 
 
-def forecast(future: Future, dose: float, level: float, notes: tuple[str, ...]) -> Forecast:
+def forecast(
+    future: Future, dose: float, level: float, target: Target | None, notes: tuple[str, ...]
+) -> Forecast:
     """Solve the patient's records, then the future's doses."""
     future = replace(future, after_records=True)
     model, patient, length = future.model, future.posterior.problem, (future.repeats + 1) * future.interval
@@ -66,18 +74,21 @@ def forecast(future: Future, dose: float, level: float, notes: tuple[str, ...]) 
     clock = rows["TIME"] - np.cumsum(np.diff(rows["TIME"], prepend=rows["TIME"][0]).clip(max=0))
     rows = _with_grid(rows | {"elapsed": clock}, future.interval, model)
     problem = future.bind(model, rows, np.array([dose]))
-    solution = problem.solve(
-        problem.population.initial[None], Cases.whole(problem.schedule), future.effects[None]
-    )
+    solution = future.run(problem, Cases.whole(problem.schedule), future.effects[None])
     problem.solver.check(solution.failures[:, (future.posterior.weights > 1e-6).numpy()])
-    summary = torch.cat([future.posterior.summarise(part, level) for part in solution.predictions.split(500)])
+    curves, names = _curves(model, target), np.array([endpoint.name for endpoint in model.endpoints])
+    sums = torch.tensor([[e in summed for e in model.endpoints] for summed in curves.values()]).double()
+    by_time = solution.predictions.unflatten(0, (-1, len(names)))
+    summary = torch.cat(
+        [future.posterior.summarise((sums @ part).flatten(0, 1), level) for part in by_time.split(250)]
+    )
 
-    names, grid = np.array([endpoint.name for endpoint in model.endpoints]), problem.schedule.observed
+    grid = problem.schedule.observed[:: len(names)].repeat(len(curves))
     table = pd.DataFrame(
         {
             "TIME": rows["TIME"][grid],
             "elapsed": rows["elapsed"][grid],
-            "endpoint": names[problem.schedule.endpoint],
+            "endpoint": np.tile(list(curves), len(by_time)),
             "given": np.where(rows[OCCASION][grid] < 0, "history", "all"),
         }
         | dict(zip(("median", "lower", "upper"), summary.numpy().T, strict=True))
@@ -93,7 +104,13 @@ def forecast(future: Future, dose: float, level: float, notes: tuple[str, ...]) 
     )
     every = f"every {quantity(future.interval, model.time_unit)}" if future.repeats else "once"
     title = f"Subject {show(patient.data.ids[0])}, then {quantity(dose, model.dose_unit)} {every}"
-    return Forecast(table, notes, title, samples.dropna(), level, model)
+    return Forecast(table, notes, title, samples.dropna(), level, model, target)
+
+
+def _curves(model: Model, target: Target | None) -> dict[str, tuple[Endpoint, ...]]:
+    """Return the endpoints that each curve adds up, by its name."""
+    groups = [(endpoint,) for endpoint in model.endpoints] + ([target.endpoints(model)] if target else [])
+    return {sum_name(group): group for group in groups}
 
 
 def _with_grid(rows: Rows, interval: float, model: Model) -> Rows:

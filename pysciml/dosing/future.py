@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from pysciml.data.columns import ROLES
 from pysciml.data.dataset import Dataset
+from pysciml.dosing.patient import dose_covariates
 from pysciml.dosing.posterior import Posterior
 from pysciml.dosing.regimen import Course
 from pysciml.dosing.targets import quantity
@@ -18,39 +19,32 @@ from pysciml.errors import SolveError
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.language.expression import Expression
 from pysciml.language.model import Compartment, Endpoint, Model
-from pysciml.solvers.interface import FAILURE_MESSAGES
+from pysciml.language.system import system_of
+from pysciml.solvers.interface import FAILURE_MESSAGES, Input, Solution
 
 # Records by column.
 Rows = dict[str, np.ndarray]
 
 # Names that a user's model is unlikely to hold.
 OCCASION, _AREA = "occasion_for_dosing", "area_for_dosing"
+_AREA_SO_FAR = Expression("symbol", label=_AREA)
 _EVENT_COLUMNS = ("TIME", "EVID", "AMT", "RATE", "TINF", "II", "ADDL", "SS", "CMT", "DVID")
 
 
-@lru_cache(maxsize=32)
 def with_area(model: Model, endpoints: tuple[Endpoint, ...]) -> Model:
     """Return the model with one endpoint: the running integral of the sum of these.
 
     The solver then integrates it across every dose and lag, where a grid of times would miss some.
     """
-    first, *others = (endpoint.prediction for endpoint in endpoints)
-    area = Compartment(_AREA, sum(others, first), {}, zero_order=False, on=True)
-    reading = replace(endpoints[0], name=_AREA, prediction=Expression("symbol", label=_AREA))
+    area = _area_under(*(endpoint.prediction for endpoint in endpoints))
+    reading = replace(endpoints[0], name=_AREA, prediction=_AREA_SO_FAR)
     return replace(model, compartments=(*model.compartments, area), endpoints=(reading,))
 
 
-def dose_covariates(model: Model, data: Dataset) -> list[str]:
-    """Return the covariates that repeat the dose, as DOSE often does. They must follow each candidate."""
-    amounts = data.numbers("AMT")
-    given = amounts > 0
-    return [
-        name
-        for name in (covariate.name for covariate in model.covariates if not covariate.levels)
-        if name not in ROLES
-        and any(word in name.upper() for word in ("DOS", "AMT"))
-        and np.allclose(data.fill(data.numbers(name), forward=True)[given], amounts[given])
-    ]
+# Equations are analysed once for each compartment object, so the same one is handed out again.
+@lru_cache(maxsize=32)
+def _area_under(first: Expression, *others: Expression) -> Compartment:
+    return Compartment(_AREA, sum(others, first), {}, zero_order=False, on=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +80,10 @@ class Future:
             draws: [dose, draw]: which of the posterior's draws each dose gets. By default, all.
             highest: Keep only the highest over the times, so that many times need little memory.
         """
+        if draws is None and len(doses) > 2 and self.superposes(endpoints):
+            least, most = self.solve(doses[[0, -1]], times, endpoints, area=area)
+            curves = (least.lerp(most, share) for share in (doses - doses[0]) / (doses[-1] - doses[0]))
+            return torch.stack([curve.amax(0, keepdim=True) if highest else curve for curve in curves])
         model = with_area(self.model, endpoints) if area else self.model
         numbers = [1] if area else [self.model.endpoints.index(endpoint) + 1 for endpoint in endpoints]
         problem = self.bind(model, self.rows(times, numbers), doses)
@@ -93,7 +91,7 @@ class Future:
         results = []
         for members in problem.parts(cases, len(effects) if draws is None else draws.shape[1]):
             own = effects.expand(len(members), -1, -1) if draws is None else effects[draws[members]]
-            solution = problem.solve(problem.population.initial[None], cases.take(members), own)
+            solution = self.run(problem, cases.take(members), own)
             if members[0] == 0 and solution.failed[0].all():
                 source, dose = self.posterior.problem.data.source, quantity(doses[0], model.dose_unit)
                 raise SolveError(f"{source}: with {dose}, {FAILURE_MESSAGES[solution.failures[0, 0, 0]]}")
@@ -101,6 +99,29 @@ class Future:
             values = values.amax(1, keepdim=True) if highest else values
             results.append(values.masked_fill(solution.failed[:, None], torch.nan))
         return torch.cat(results)
+
+    def superposes(self, endpoints: tuple[Endpoint, ...]) -> bool:
+        """Say whether the equations make the endpoints' sum, at any time, a straight line in the dose."""
+        system = system_of(with_area(self.model, endpoints))
+        # At a modelled rate, a larger dose takes longer.
+        return (
+            system.is_linear
+            and not {"AMT", "RATE", *self._following} & {*system.inputs}
+            and all(part.rate != -1 for part in self.course.parts)
+        )
+
+    def run(self, problem: Problem, cases: Cases, effects: Tensor) -> Solution:
+        """Solve a problem from `bind`. The posterior's shift applies to the new occasion alone."""
+        theta, subjects, shift = problem.population.initial[None], cases.batch.subjects, self.posterior.shift
+        inputs = problem.inputs(theta, subjects, effects)
+        if shift.any():
+            moved = problem.inputs(theta, subjects, effects + pad(shift, (0, effects.shape[2] - len(shift))))
+            occasions = problem.solver.occasions
+            coming = torch.arange(occasions.max() + 1) == occasions.max()
+            for name in self.model.random_effects:
+                values = torch.where(coming, *torch.atleast_3d(moved[name].values, inputs[name].values))
+                inputs[name] = Input(values, "occasion", groups=occasions)
+        return problem.solver.solve(cases.batch, inputs, effects.shape[1])
 
     @cached_property
     def effects(self) -> Tensor:
@@ -142,8 +163,8 @@ class Future:
         table["AMT"] = np.where(np.isnan(table["AMT"]), candidate, table["AMT"])
         by_rate = planned & (table["RATE"] > 0)
         table["RATE"][by_rate] = table["AMT"][by_rate] / table["TINF"][by_rate]
-        for name in dose_covariates(self.model, patient.data):
-            table[name] = np.where(planned, candidate, table[name])
+        for name, ratio in self._following.items():
+            table[name] = np.where(planned, ratio * candidate, table[name])
         labels = np.array([0, *(endpoint.dvid for endpoint in model.endpoints)], dtype=object)
         table |= {
             "ID": np.arange(len(doses)).repeat(size),
@@ -151,7 +172,7 @@ class Future:
             "MDV": table["EVID"] != 0,
         }
         data = Dataset(pd.DataFrame(table), "the planned doses", np.tile(np.arange(size) + 1, len(doses)))
-        options = self.posterior.options
+        options = self.posterior.fit.solver_options
         # The area under a nonlinear endpoint is no longer a linear system.
         options = options._replace(algorithm="auto") if options.algorithm == "exact" else options
         problem = Problem(options.solver(replace(model, occasions=OCCASION), data))
@@ -160,9 +181,16 @@ class Future:
         return problem
 
     @cached_property
+    def _following(self) -> dict[str, float]:
+        ratios = dose_covariates(self.model, self.posterior.problem.data)
+        return {name: ratio for name, ratio in ratios.items() if ratio}
+
+    @cached_property
     def _covariates(self) -> dict[str, pd.Series]:
         data = self.posterior.problem.data
-        return {c.name: data.column(c.name) for c in self.model.covariates if c.name not in _EVENT_COLUMNS}
+        names = (covariate.name for covariate in self.model.covariates)
+        # One that only stands in for another need not be there.
+        return {name: data.column(name) for name in names if name not in _EVENT_COLUMNS and data.has(name)}
 
     def _new_rows(self, **columns: object) -> Rows:
         """Return rows of the new occasion, with each covariate at its latest value."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
@@ -10,9 +10,8 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from pysciml.data.columns import ROLES
-from pysciml.data.dataset import Dataset, show
-from pysciml.data.reading import DataSource, read_dataset
+from pysciml.data.dataset import show
+from pysciml.data.reading import DataSource
 from pysciml.diagnostics import style
 from pysciml.dosing.advice import RESEARCH_USE, Advice, DosingWarning, wrap
 from pysciml.dosing.candidates import list_candidates
@@ -20,15 +19,16 @@ from pysciml.dosing.checks import Concern, Kind, review, sort_concerns
 from pysciml.dosing.choice import advise
 from pysciml.dosing.forecast import Forecast, forecast
 from pysciml.dosing.future import Future
+from pysciml.dosing.patient import read_patient
 from pysciml.dosing.posterior import Posterior
 from pysciml.dosing.regimen import Course
 from pysciml.dosing.targets import Target, check_positive
-from pysciml.errors import DataError, ModelError, suggest
+from pysciml.errors import ModelError, suggest
 from pysciml.estimation.context import reproducible
 from pysciml.estimation.population import LINKS
-from pysciml.estimation.prediction import PosteriorPredictor, check_level
-from pysciml.estimation.problem import Problem
-from pysciml.estimation.result import Fit, SolverOptions
+from pysciml.estimation.prediction import check_level
+from pysciml.estimation.result import Fit
+from pysciml.estimation.unfitted import as_fit
 from pysciml.language.model import Model
 from pysciml.limits import check_count
 
@@ -52,51 +52,17 @@ def individualise(
     accepted = frozenset([accept] if isinstance(accept, str) else accept)
     for kind in accepted - set(get_args(Kind)):
         raise ValueError(f"accept cannot hold {kind!r}. {suggest(kind, get_args(Kind))}")
-    if not isinstance(fit, Fit | Model):
-        raise TypeError(f"{fit!r} is neither a Fit nor a Model. Pass one, such as ps.models.fluorouracil.")
-    data = _read_patient(patient, covariates or {})
-    options = fit.solver_options if isinstance(fit, Fit) else SolverOptions()
-    with reproducible(), torch.no_grad():
-        if isinstance(fit, Fit):
-            problem, predictor = fit.bind(data)
-        elif not fit.random_effects:
-            raise ModelError(
-                f"{fit.name} has no random effects to individualise. Give a parameter an iiv_sd."
-            )
-        else:
-            problem = Problem(options.solver(fit, data))
-            predictor = PosteriorPredictor(problem)
-        posterior = Posterior.find(problem, predictor, options)
-        concerns = tuple(review(fit if isinstance(fit, Fit) else None, posterior))
-    return Individual(posterior, Course.read(problem.schedule), concerns, accepted)
-
-
-def _read_patient(patient: DataSource, covariates: Mapping[str, float | str]) -> Dataset:
-    data = read_dataset(patient)
-    if data.n_subjects > 1:
-        raise DataError(
-            f"{data.source} holds {data.n_subjects} subjects. Pass one, as in data.select([{data.ids[0]}])."
+    fit = as_fit(fit)
+    if not fit.model.random_effects:
+        raise ModelError(
+            f"{fit.model.name} has no random effects to individualise. Give a parameter an iiv_sd."
         )
-    measured = data.is_observation & ~np.isnan(data.numbers("DV"))
-    undosed = not (np.isin(data.numbers("EVID"), (1, 4)).any() or measured.any())
-    if not (covariates or undosed):
-        return data
-    records = data.records
-    for name in covariates:
-        if name.upper() in ROLES:
-            raise DataError(f"{name} is not a covariate. Change it in the patient's records.")
-    # Two rows at the last time: the first holds the old values, so that the new ones do not reach back.
-    held = records.ffill().iloc[-1].drop(list(ROLES), errors="ignore").to_dict()
-    held |= dict.fromkeys(("AMT", "RATE", "II", "ADDL", "SS"), 0)
-    held |= {"ID": data.ids[0], "TIME": records["TIME"].iloc[-1], "EVID": 2, "MDV": 1}
-    changed = held | {str(data.column(name).name): value for name, value in covariates.items()}
-    if undosed:
-        # A solver needs a dose row, and a row that only holds covariates is no sample.
-        records["MDV"], changed["EVID"] = 1, 1
-    records = pd.concat([records, pd.DataFrame([held, changed])], ignore_index=True)
-    return replace(
-        data, _records=records, rows=np.array([*data.rows, data.rows[-1], "after the last"], object)
-    )
+    data = read_patient(fit, patient, covariates or {})
+    with reproducible(), torch.no_grad():
+        posterior = Posterior.find(fit, data)
+        concerns = tuple(review(posterior))
+    course = Course.read(posterior.problem.schedule, fit.model.time_unit)
+    return Individual(posterior, course, concerns, accepted)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -186,10 +152,10 @@ class Individual:
         """
         check_level(level)
         check_count("count", count, _MOST_DOSES_AHEAD)
-        course, start = self._course, None
+        course, start, target = self._course, None, None
         if isinstance(dose, Advice):
             count = count if dose.window == "steady state" else 1
-            course, start = dose._course, dose.start if dose.interval else None
+            course, start, target = dose._course, dose.start if dose.interval else None, dose.target
             interval, dose = interval or dose.interval, dose.dose
         dose = course.dose if dose is None else dose
         check_positive("dose", dose)
@@ -203,7 +169,7 @@ class Individual:
         check_positive("interval", interval)
         future = Future(self._posterior, course, course.next_time(start, interval), interval, count - 1)
         with reproducible(), torch.no_grad():
-            return forecast(future, dose or 0, level, (*self.objections, *self.notes))
+            return forecast(future, dose or 0, level, target, (*self.objections, *self.notes))
 
     def plot(self, dose: float | Advice | None = None, *, ax: style.Target = None) -> Figure:
         """Plot `forecast(dose)`."""

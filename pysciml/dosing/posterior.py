@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pysciml.data.dataset import Dataset
+from pysciml.dosing.patient import learned_shift
 from pysciml.estimation.posterior import find_posteriors
-from pysciml.estimation.prediction import PosteriorPredictor, Predictor
+from pysciml.estimation.prediction import PosteriorPredictor
 from pysciml.estimation.problem import Cases, Problem
-from pysciml.estimation.result import SolverOptions
+from pysciml.estimation.result import Fit
 from pysciml.estimation.sampling import spread_uniforms, weighted_quantiles
 
 # Draws, and rounds of matching the proposal to them. The first that gives enough effective draws is kept.
@@ -18,18 +20,22 @@ _ENOUGH = 400
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
+    fit: Fit
     problem: Problem
-    options: SolverOptions
     mode: Tensor  # [effect]
     effects: Tensor  # [draw, effect]
     next_occasion: Tensor  # [draw, effect]: new draws for the parameters that vary between occasions
     weights: Tensor  # [draw], which sum to 1
+    shift: Tensor  # [eta]: what a covariate network adds for the coming doses, since covariates have changed
 
     @classmethod
-    def find(cls, problem: Problem, predictor: Predictor, options: SolverOptions) -> "Posterior":
+    def find(cls, fit: Fit, data: Dataset) -> "Posterior":
+        problem, predictor = fit.bind(data)
         population, cases = problem.population, Cases.whole(problem.schedule)
         theta, n = population.initial[None], problem.n_effects
         problem.check_evidence(cases)
+        factor, shift = problem.cholesky(theta)[0], learned_shift(fit, problem)
+        last_occasion = slice(n - len(population.iov), n)
         measured = bool(problem.observations.measured.any())
         mode = torch.zeros(1, n, dtype=torch.float64)
         if measured:
@@ -44,10 +50,10 @@ class Posterior:
                 effects, density = proposal.propose(own)
                 weights = (problem.log_joint(theta, cases, effects) - density)[0].softmax(0)
             else:
-                effects = torch.special.ndtri(own) @ problem.cholesky(theta).mT
+                effects = torch.special.ndtri(own) @ factor.T
                 weights = torch.full((draws,), 1 / draws, dtype=torch.float64)
-            kappas = torch.special.ndtri(fresh[0]) * theta[0, population.iov].exp()
-            posterior = cls(problem, options, mode[0], effects[0], kappas, weights)
+            kappas = torch.special.ndtri(fresh[0]) @ factor[last_occasion, last_occasion].T
+            posterior = cls(fit, problem, mode[0], effects[0], kappas, weights, shift)
             if posterior.effective_draws >= _ENOUGH:
                 break
         return posterior

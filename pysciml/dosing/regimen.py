@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pysciml.data.clock import SECONDS
+from pysciml.data.columns import time_unit
 from pysciml.data.dataset import show
 from pysciml.data.schedule import Schedule
 from pysciml.dosing.targets import check_positive, quantity
@@ -16,6 +18,9 @@ from pysciml.language.model import Model
 # Rows that start within this share of an infusion's length are given with it, as 5FU's bolus is.
 _TOGETHER = 0.1
 _GAPS_USED = 3
+# In hours. Recorded times stray from these by up to about a tenth, and nobody prescribes "every 11.9 h".
+_USUAL_INTERVALS = np.array([1, 2, 3, 4, 6, 8, 12, 24, 36, 48, 72, *168 * np.array([1, 2, 3, 4, 6, 8, 12])])
+_STRAY = 0.1
 
 
 class Part(NamedTuple):
@@ -37,9 +42,10 @@ class Course:
     dose: float | None = None
     time: float = -math.inf  # also if a reset has come since, and may have restarted the clock
     gaps: tuple[float, ...] = ()
+    interval: float | None = None
 
     @classmethod
-    def read(cls, schedule: Schedule) -> "Course":
+    def read(cls, schedule: Schedule, unit: str) -> "Course":
         records, period = schedule.records, schedule.data.period
         now, groups, last = (
             float(records["time"][-1]),
@@ -68,12 +74,9 @@ class Course:
             for part, amount in amounts.items()
         )
         time = _last_time(first) if period[latest[0]] == period[-1] else -math.inf
-        return cls(now, parts, amounts[main], time, _gaps(schedule, groups, first))
-
-    @property
-    def interval(self) -> float | None:
-        """The middle one of the latest gaps, so that one late or missed dose does not set it."""
-        return sorted(self.gaps)[(len(self.gaps) - 1) // 2] if self.gaps else None
+        gaps = _gaps(schedule, groups, first)
+        stated = gaps == (first["interval"],)
+        return cls(now, parts, amounts[main], time, gaps, gaps[0] if stated else _interval(gaps, unit))
 
     @property
     def events(self) -> np.ndarray:
@@ -95,16 +98,23 @@ class Course:
     def given(self, model: Model, duration: float | None, compartment: str | int | None) -> "Course":
         """Return the course with another infusion time or route for the dose that is being chosen."""
         changes: dict[str, float] = {}
+        chosen = [part for part in self.parts if part.amount is None]
         if duration is not None:
             if duration != 0:
                 check_positive("duration (0 for a bolus)", duration)
-            changes |= {"duration": duration, "rate": float(duration > 0)}
+            # As with TINF, bioavailability leaves the time alone, unless the records give doses by rate.
+            changes |= {"duration": duration, "rate": float(duration > 0 and chosen[0].rate > 0)}
         if compartment is not None:
             known = {key: i for i, c in enumerate(model.compartments, 1) for key in (i, c.name)}
             if compartment not in known:
                 raise ValueError(f"There is no compartment {compartment!r}. {suggest(compartment, known)}")
-            if sum(part.amount is None for part in self.parts) > 1:
+            if len(chosen) > 1:
                 raise ValueError("The last dose is split between compartments. Leave compartment out.")
+            if duration is None and known[compartment] != chosen[0].compartment and chosen[0].rate:
+                raise ValueError(
+                    f"The last dose was an infusion. Say how long one into {compartment} takes, "
+                    "as in duration=0 for a tablet or a bolus."
+                )
             changes["compartment"] = known[compartment]
         parts = (p if p.amount else p._replace(**changes) for p in self.parts)  # type: ignore[arg-type]
         return replace(self, parts=tuple(parts))
@@ -137,6 +147,11 @@ def administrations(schedule: Schedule) -> list[list[int]]:
     return groups
 
 
+def hours_in(unit: str) -> float:
+    """Return the length of a model's unit of time. Most models that name none are in hours."""
+    return SECONDS[time_unit(unit) or "h"] / SECONDS["h"]
+
+
 def _durations(records: np.ndarray) -> np.ndarray:
     rate = records["rate"]
     return np.divide(records["amount"], rate, out=records["duration"].copy(), where=rate > 0)
@@ -146,12 +161,29 @@ def _last_time(row: np.void) -> float:
     return float(row["time"] + row["additional"] * row["interval"])
 
 
+def _interval(gaps: tuple[float, ...], unit: str) -> float | None:
+    """Return the middle gap, so that one late or missed dose does not set it, or a usual interval near it."""
+    if not gaps:
+        return None
+    middle = sorted(gaps)[(len(gaps) - 1) // 2]
+    if len(gaps) > 1 and min(gaps) == max(gaps):
+        return middle
+    usual = _USUAL_INTERVALS / hours_in(unit)
+    # Doses at 8:00 and 18:00 are twice a day, as the mean of two gaps shows.
+    for gap in (middle, np.mean(gaps[-2:])):
+        strays = np.abs(gap / usual - 1)
+        if strays.min() <= _STRAY:
+            return float(usual[strays.argmin()])
+    return middle
+
+
 def _gaps(schedule: Schedule, groups: list[list[int]], latest: np.void) -> tuple[float, ...]:
     leaders = [max(group, key=schedule.records["additional"].__getitem__) for group in groups]
     rows = schedule.records[leaders]
     # Trains that interleave, such as a morning and an evening dose, are not the last one's II apart.
     alone = len(rows) == 1 or _last_time(rows[-2]) <= latest["time"]
-    if latest["interval"] and (latest["additional"] or latest["steady"] == 1) and alone:
+    repeated = latest["additional"] or latest["steady"] == 1
+    if latest["interval"] and alone and (repeated or len(rows) == 1):
         return (float(latest["interval"]),)
     restarts = schedule.data.period[np.flatnonzero(np.diff(schedule.records["time"]) < 0) + 1]
     rows = rows[schedule.data.period[leaders] >= restarts.max(initial=0)]

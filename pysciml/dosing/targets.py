@@ -23,6 +23,10 @@ def quantity(value: float, unit: str, digits: int = 6) -> str:
     return f"{float(f'{value:.{digits}g}'):.12g} {unit}".rstrip()
 
 
+def sum_name(endpoints: Sequence[Endpoint]) -> str:
+    return " + ".join(endpoint.name for endpoint in endpoints)
+
+
 @dataclass(frozen=True)
 class Target:
     """A range, in the model's units. Leave out one end for "at least" or "at most".
@@ -32,7 +36,7 @@ class Target:
         at: "steady state" is one interval of the regimen repeated for ever. "next dose" is the interval
             after the next dose, with what is left of earlier ones. "single dose" is one dose into a body
             without drug. The default is steady state or, for an AUC when no interval is known, a single dose.
-        chance: For a range with one end, how likely it must be to be met.
+        chance: For a range with one end, how likely it must be to be met: 0.8 by default.
         unit: If given, it must be the model's. Nothing is converted.
     """
 
@@ -41,7 +45,7 @@ class Target:
     _: KW_ONLY
     endpoint: str | Sequence[str] | None = None
     at: Window | None = None
-    chance: float = 0.8
+    chance: float | None = None
     unit: str | None = None
 
     measure: ClassVar[str]
@@ -56,8 +60,16 @@ class Target:
             raise ValueError(f"The target runs from {self.low} to {self.high}. Give the lower end first.")
         if self.at not in (None, *get_args(Window)):
             raise ValueError(f"at cannot be {self.at!r}. {suggest(self.at, get_args(Window))}")
-        if not 0.5 <= self.chance < 1:
+        if self.low and self.high and self.chance is not None:
+            raise ValueError(
+                "chance= is for a target with one end. A range gets the dose likeliest to be in it."
+            )
+        if not 0.5 <= self.least_chance < 1:
             raise ValueError(f"chance is {self.chance}. Give a probability from 0.5 to under 1, such as 0.9.")
+
+    @property
+    def least_chance(self) -> float:
+        return 0.8 if self.chance is None else self.chance
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -92,7 +104,7 @@ class Target:
         return unit
 
     def describe(self, model: Model) -> str:
-        names, unit = " + ".join(e.name for e in self.endpoints(model)), self.unit_in(model)
+        names, unit = sum_name(self.endpoints(model)), self.unit_in(model)
         if self.low and self.high:
             ends = f"{quantity(self.low, '')} to {quantity(self.high, unit)}"
         else:

@@ -98,7 +98,7 @@ def test_a_changed_covariate_moves_the_forecast_but_not_the_past(cycles):
     pd.testing.assert_frame_equal(before.parameters, after.parameters)
     old, new = (i.dose_for(ps.AUC(20, 30), step=100).alternatives["median"] for i in (before, after))
     assert_allclose(old / new, 1 + 0.852026 * (1.7 - 1.94))
-    assert any("BSA was 1.94 at the last sample" in note for note in after.notes)
+    assert any("BSA 1.7 (1.94 at the last sample)" in note for note in after.notes)
 
 
 @pytest.mark.filterwarnings("ignore::pysciml.dosing.advice.DosingWarning")
