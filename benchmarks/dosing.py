@@ -160,6 +160,8 @@ def speed(seconds: float) -> str:
     daily = pd.DataFrame(
         {"ID": 1, "TIME": [0, 47], "AMT": [5, 0], "II": [24, 0], "ADDL": [1, 0], "DV": [np.nan, 0.7]}
     )
+    saturable = ps.models.michaelis_menten
+    twice_daily = daily.assign(AMT=[150, 0], II=[12, 0], ADDL=[3, 0], DV=[np.nan, 2.5])
     jobs = {
         "5FU AUC, published model": (fluorouracil, infused, ps.AUC(LOW, HIGH), None),
         "5FU AUC, MMPK fit": (train(0, 0), infused, ps.AUC(LOW, HIGH), None),
@@ -175,6 +177,8 @@ def speed(seconds: float) -> str:
         "sunitinib AUC": (sunitinib, oral, ps.AUC(1200, 2150, endpoint=both), 12_500),
         "sunitinib peak": (sunitinib, oral, ps.Peak(60, 100, endpoint=both), 12_500),
         "oral peak, with a lag and KA that vary": (lagged, daily, ps.Peak(1, 2), None),
+        "saturable trough, next dose": (saturable, twice_daily, ps.Trough(3, 6, at="next dose"), 50),
+        "saturable trough": (saturable, twice_daily, ps.Trough(3, 15), 50),
     }
 
     def advise(fit, patient, target, step):

@@ -71,7 +71,7 @@ def _multiples(last: float | None, step: float | None, maximum: float, unit: str
     if not maximum:
         raise ValueError(
             "The patient has no dose to start from. Give doses=[...] or max_dose, and how they are given: "
-            "intervals, duration and compartment."
+            "intervals, duration and compartment. For a constant infusion, make duration the interval."
         )
     size = step or _round(np.clip((last or math.inf) / 20, maximum / 80, maximum / 20))
     if maximum / size > MAX_CANDIDATES:

@@ -8,8 +8,9 @@ import pandas as pd
 import torch
 from scipy.stats import chi2, norm
 
+from pysciml.data.columns import match_columns
 from pysciml.data.dataset import Dataset, show
-from pysciml.dosing.patient import covariates_used, dose_covariates
+from pysciml.dosing.patient import covariates_used, dose_covariates, learned_covariates
 from pysciml.dosing.posterior import Posterior
 from pysciml.dosing.regimen import administrations
 from pysciml.dosing.targets import quantity
@@ -81,8 +82,7 @@ def _fit(fit: Fit) -> Iterator[Concern]:
 def _covariates(fit: Fit, problem: Problem) -> Iterator[Concern]:
     data, ratios = problem.data, dose_covariates(fit.model, problem.data)
     sampled = problem.schedule.observed[problem.observations.measured[:, 0].numpy()]
-    stand_ins = {covariate.name for covariate in fit.model.covariates} - {*problem.solver.system.inputs}
-    held = []
+    inputs, held = problem.solver.system.inputs, []
     for name in filter(data.has, covariates_used(fit)):
         cells = data.column(name).ffill().bfill()
         latest, then = cells.iloc[-1], cells.iloc[sampled[-1] if len(sampled) else -1]
@@ -90,8 +90,11 @@ def _covariates(fit: Fit, problem: Problem) -> Iterator[Concern]:
             yield Concern(None, f"{name} repeats the dose, so it follows each candidate.")
             continue
         if pd.isna(latest):
-            if name not in stand_ins:
+            if name in inputs:
                 yield Concern(None, f"{name} is missing, so the model's stand-in for it is used.")
+            elif match_columns(name, learned_covariates(fit)):
+                text = f"{name} is missing. The network would guess it, and the chances would be too sure."
+                yield Concern("covariate", f"{text} Fill it in.")
             continue
         if name in ratios:
             yield Concern(
@@ -109,13 +112,15 @@ def _covariates(fit: Fit, problem: Problem) -> Iterator[Concern]:
 def _range(data: Dataset, name: str, cells: pd.Series, low: float, high: float) -> Iterator[Concern]:
     values = pd.to_numeric(cells, errors="coerce").to_numpy(float)
     beyond = np.nan_to_num(np.maximum(low - values, values - high))
-    row = int(beyond.argmax())
+    # A wide range, such as that of a creatinine clearance, leaves no room for a margin below it.
+    is_far = (beyond > FAR_MARGIN * (high - low)) | ((low > 0) & (values < low / 2))
+    row = int(is_far.argmax() if is_far.any() else beyond.argmax())
     if beyond[row] > 0:
-        far = beyond[row] > FAR_MARGIN * (high - low)
+        far = bool(is_far[row])
         yield Concern(
             "covariate" if far else None,
-            f"{data.locate(row)}: {name} is {show(values[row])}, {'far ' * bool(far)}outside the fitted "
-            f"{show(low)} to {show(high)}. Check it and its unit.",
+            f"{data.locate(row)}: {name} is {show(values[row])}, {'far ' * far}outside the fitted "
+            f"{quantity(low, '', 4)} to {quantity(high, '', 4)}. Check it and its unit.",
         )
 
 

@@ -127,11 +127,11 @@ def _review(
             f"{quantity(best['dose'], model.dose_unit)} gives {quantity(best['median'], '', 3)}. "
             "Check its unit.",
         )
-    course, interval, fitted = future.course, best["interval"], future.posterior.fit.cohort.doses
-    day = 24 / hours_in(model.time_unit)
+    course, interval, day = future.course, best["interval"], 24 / hours_in(model.time_unit)
+    least, most = future.posterior.fit.cohort.doses or (0, math.inf)
     notes = {
-        f"The dose is outside the fitted {' to '.join(quantity(d, model.dose_unit) for d in fitted or ())}, "
-        "so the model is extrapolated.": fitted is not None and not fitted[0] <= best["dose"] <= fitted[1],
+        f"The dose is outside the fitted {quantity(least, '')} to {quantity(most, model.dose_unit)}, "
+        "so the model is extrapolated.": reached and not least <= best["dose"] <= most,
         f"The AUC is over {quantity(interval, model.time_unit)}, not a day. For a daily one, give the target "
         f"per={day:g}.": (
             isinstance(target, AUC) and not target.per and window != "single dose" and interval < day
@@ -140,9 +140,12 @@ def _review(
         "If they were taken, add them: SS does not repeat a dose after its row.": (
             math.isfinite(course.time) and course.now > course.time + 1.5 * (course.interval or math.inf)
         ),
+        "No earlier dose shows the route. Give duration and compartment if the one used is not meant.": (
+            course.dose is None
+        ),
         "Each infusion is still running when the next begins.": course.events[-1] > 1.05 * interval,
         "The dose is under a fifth of the last one. Unless that was a loading dose, check the target.": (
-            reached and best["dose"] < (future.course.dose or 0) / 5
+            reached and best["dose"] < (course.dose or 0) / 5
         ),
         "The records show no interval. Repeated doses may add up to more: give intervals.": (
             window == "single dose" and target.at is None

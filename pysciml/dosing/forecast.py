@@ -56,8 +56,8 @@ class Forecast(Result):
                 marker, name = ("x", "Assay's limit") if censored else ("o", "Measured")
                 panel.plot(part["elapsed"], part["DV"], marker, color=style.INK, markersize=4, label=name)
             if target and endpoint == aimed and not isinstance(target, AUC):
-                ends, span = [end for end in (target.low, target.high) if end], table["elapsed"].iloc[[0, -1]]
-                panel.hlines(ends, *span, style.GREEN, "--", f"Target {target.measure}", lw=1)
+                for end in filter(None, (target.low, target.high)):
+                    panel.axhline(end, color=style.GREEN, ls="--", lw=1, label=f"Target {target.measure}")
             style.label(panel, style.with_unit("Time", model.time_unit), style.with_unit(endpoint, unit))
         return canvas.finish(f"{self.title} (research use only)")
 

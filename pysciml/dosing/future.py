@@ -119,8 +119,8 @@ class Future:
             occasions = problem.solver.occasions
             coming = torch.arange(occasions.max() + 1) == occasions.max()
             for name in self.model.random_effects:
-                values = torch.where(coming, *torch.atleast_3d(moved[name].values, inputs[name].values))
-                inputs[name] = Input(values, "occasion", groups=occasions)
+                new, old = (torch.atleast_3d(each[name].values) for each in (moved, inputs))
+                inputs[name] = Input(torch.where(coming, new, old), "occasion", groups=occasions)
         return problem.solver.solve(cases.batch, inputs, effects.shape[1])
 
     @cached_property

@@ -158,6 +158,8 @@ class Individual:
             course, start, target = dose._course, dose.start if dose.interval else None, dose.target
             interval, dose = interval or dose.interval, dose.dose
         dose = course.dose if dose is None else dose
+        if dose is None:
+            raise ValueError("The patient has no dose to repeat. Give an amount, or advice from dose_for.")
         check_positive("dose", dose)
         interval = course.interval if interval is None else interval
         if interval is None:
@@ -169,7 +171,7 @@ class Individual:
         check_positive("interval", interval)
         future = Future(self._posterior, course, course.next_time(start, interval), interval, count - 1)
         with reproducible(), torch.no_grad():
-            return forecast(future, dose or 0, level, target, (*self.objections, *self.notes))
+            return forecast(future, dose, level, target, (*self.objections, *self.notes))
 
     def plot(self, dose: float | Advice | None = None, *, ax: style.Target = None) -> Figure:
         """Plot `forecast(dose)`."""

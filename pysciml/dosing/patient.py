@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 
@@ -32,8 +32,9 @@ def read_patient(fit: Fit, patient: DataSource, covariates: Mapping[str, float |
         )
     _check_units(fit.model, data)
     changes = _changes(fit, data, covariates)
-    measured = data.is_observation & ~np.isnan(data.numbers("DV"))
-    undosed = not (np.isin(data.numbers("EVID"), (1, 4)).any() or measured.any())
+    value = data.numbers("DV")
+    detected = data.is_observation & (value > 0) & (data.numbers("CENS", 0) <= 0)
+    undosed = not (np.isin(data.numbers("EVID"), (1, 4)).any() or detected.any())
     if not (changes or undosed):
         return data
     records = data.records
@@ -44,18 +45,21 @@ def read_patient(fit: Fit, patient: DataSource, covariates: Mapping[str, float |
     changed = held | changes
     if undosed:
         # A solver needs a dose row, and a row that only holds covariates is no sample.
-        records["MDV"], changed["EVID"] = 1, 1
+        records["MDV"], changed["EVID"] = records["MDV"].mask(np.isnan(value), 1), 1
     records = pd.concat([records, pd.DataFrame([held, changed])], ignore_index=True)
     return replace(
         data, _records=records, rows=np.array([*data.rows, data.rows[-1], "after the last"], object)
     )
 
 
+def learned_covariates(fit: Fit) -> Sequence[str]:
+    return getattr(fit.method, "covariates", None) or ()
+
+
 def covariates_used(fit: Fit) -> list[str]:
     """Return those of the equations, and then any others that a network reads."""
     names = [covariate.name for covariate in fit.model.covariates]
-    learned = getattr(fit.method, "covariates", None) or ()
-    names += [name for name in learned if not match_columns(name, names)]
+    names += [name for name in learned_covariates(fit) if not match_columns(name, names)]
     return [name for name in names if name not in ROLES]
 
 
@@ -100,18 +104,16 @@ def _changes(fit: Fit, data: Dataset, covariates: Mapping[str, float | str]) -> 
     levels = {covariate.name: covariate.levels for covariate in fit.model.covariates}
     for key, value in covariates.items():
         if not (names := match_columns(key, used)):
-            raise DataError(
-                f"covariates= has {key}, which {fit.model.name} does not use. {suggest(key, used)}"
-            )
+            raise DataError(f"{fit.model.name} does not use the covariate {key}. {suggest(key, used)}")
         name = names[0]
         column = str(data.column(name).name) if data.has(name) else name
         if column in changes:
-            raise DataError(f"covariates= gives {name} two values. Keep one.")
+            raise DataError(f"The new {name} has two values. Keep one.")
         if known := list(map(show, levels.get(name, ()))):
             if show(value) not in known:
-                raise DataError(f"covariates= has {value!r} for {name}. Use one of: {', '.join(known)}.")
+                raise DataError(f"The new {name} is {value!r}. Use one of: {', '.join(known)}.")
         elif not (math.isfinite(value) if isinstance(value, Real) else name not in levels and value):
-            raise DataError(f"covariates= has {value!r} for {name}. Give a number, as in 62 or 1.85.")
+            raise DataError(f"The new {name} is {value!r}. Give a number, as in 62 or 1.85.")
         changes[column] = value
     return changes
 

@@ -13,9 +13,9 @@ from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.result import Fit
 from pysciml.estimation.sampling import spread_uniforms, weighted_quantiles
 
-# Draws, and rounds of matching the proposal to them. The first that gives enough effective draws is kept.
-_ATTEMPTS = ((1024, 0), (1024, 2), (4096, 4))
-_ENOUGH = 400
+_ENOUGH = 400  # effective draws
+# With more effects than this, 1,024 draws can leave a chance over 3 points out.
+_FEW_EFFECTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,10 @@ class Posterior:
             start = predictor.start(cases) if isinstance(predictor, PosteriorPredictor) else mode
             proposal = find_posteriors(problem, theta, cases, start, matches=0)
             mode = proposal.mean
-        for draws, matches in _ATTEMPTS:
-            own, fresh = spread_uniforms(draws, n + len(population.iov)).tensor_split([n], 2)
+        dimensions = n + len(population.iov)
+        first = 1024 if dimensions <= _FEW_EFFECTS else 2048
+        for draws, matches in ((first, 0), (first, 2), (4096, 4)):
+            own, fresh = spread_uniforms(draws, dimensions).tensor_split([n], 2)
             if measured:
                 if matches:
                     proposal = find_posteriors(problem, theta, cases, mode, matches=matches)

@@ -121,8 +121,11 @@ class Course:
 
     def describe(self, model: Model) -> str:
         def route(part: Part) -> str:
-            over = f"over {quantity(part.duration, model.time_unit, 4)} " if part.duration else ""
-            return f"{over}into {model.compartments[part.compartment - 1].name}"
+            compartment = model.compartments[part.compartment - 1]
+            if part.duration:
+                return f"over {quantity(part.duration, model.time_unit, 4)} into {compartment.name}"
+            modelled = part.rate or compartment.zero_order
+            return f"{'at the modelled rate' if modelled else 'all at once'} into {compartment.name}"
 
         kept = (
             f", with {quantity(p.amount, model.dose_unit)} {route(p)} as before"

@@ -62,7 +62,7 @@ class Target:
             raise ValueError(f"at cannot be {self.at!r}. {suggest(self.at, get_args(Window))}")
         if self.low and self.high and self.chance is not None:
             raise ValueError(
-                "chance= is for a target with one end. A range gets the dose likeliest to be in it."
+                "A chance is for a target with one end. A range gets the dose likeliest to be in it."
             )
         if not 0.5 <= self.least_chance < 1:
             raise ValueError(f"chance is {self.chance}. Give a probability from 0.5 to under 1, such as 0.9.")

@@ -9,7 +9,6 @@ import typer
 
 import pysciml as ps
 from pysciml.cli import app
-from pysciml.cli.dosing import _changes
 from pysciml.cli.messages import KEYWORDS, Refusal, as_options
 from pysciml.cli.options import numbers
 from pysciml.cli.outputs import TABLE, Outputs
@@ -92,7 +91,7 @@ def test_a_failure_while_writing_keeps_the_earlier_file(refuse, saved):
         ("check fluorouracil pk.csv --bins 1,500", "part of a number"),
         ("dose fluorouracil patient.csv --auc 20:30 --doses 1,500", "part of a number"),
         ("dose fluorouracil patient.csv --auc 20:30 --chance 0.95", "with one end"),
-        ("dose fluorouracil patient.csv --auc 20:30 --covariates BSA=1,9", "--covariates has '1,9'"),
+        ("dose fluorouracil patient.csv --auc 20:30 --covariates BSA=1,9", "BSA is '1,9'. Give a number"),
         ("dose fluorouracil patient.csv --auc 20:30 --covariates BSA=2,bsa=1.5", "two values"),
         ("dose fluorouracil patient.csv --auc 20:30 --covariates WT=50", "does not use"),
         ("fit model.py:drugs pk.csv", "Did you mean 'drug'?"),
@@ -174,20 +173,6 @@ def test_julia_source_in_a_fit_needs_leave(refuse, fitted, command):
     replace(fitted, model=mine).save("mine.saved")
     assert "with --allow-julia" in refuse(f"{command} mine.saved absent.csv")
     assert "Cannot read absent.csv" in refuse(f"{command} mine.saved absent.csv --allow-julia")
-
-
-def test_a_changed_covariate_is_one_of_its_levels_or_labels(fitted, cohort):
-    @ps.model
-    def drug(m):
-        central, sex = m.compartment("central"), m.covariate("SEX", levels=["F", "M"])
-        m.ode(central, -m.parameter("K", 1, iiv_sd=0.1) * ps.where(sex == "F", 1, 2) * central)
-        m.observe("conc", central, ps.Additive(1))
-
-    data = ps.read_dataset(cohort.records.assign(SITE="north"))
-    fit = replace(fitted, model=drug, method=ps.MMPK(covariates=["SITE", "WT"]))
-    assert _changes(["sex=F,SITE=south,WT=60"], fit, data) == {"SEX": "F", "SITE": "south", "WT": 60}
-    with pytest.raises(Refusal, match="one of its levels: F, M"):
-        _changes(["SEX=1"], fit, data)
 
 
 @pytest.mark.parametrize("option", ["--method foce", "--seed -1", "--threads 0", "--rtol small", "--fast"])

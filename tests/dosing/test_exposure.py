@@ -106,6 +106,10 @@ def test_a_bolus_given_with_the_infusion_is_kept(certain, records):
         ([{"TIME": t, "AMT": 100} for t in (0, 8, 16, 32)], 1, 8),  # a missed dose
         ([TWICE_DAILY | {"II": 24, "TIME": t} for t in (0, 12)], 1, 12),  # morning and evening
         ([{"TIME": 0, "AMT": 100, "SS": 1, "II": 6}], 1, 6),
+        ([{"TIME": 0, "AMT": 100, "II": 11.5}], 1, 11.5),
+        ([{"TIME": t, "AMT": 100} for t in (0, 11.7, 24.1, 35.9)], 1, 12),  # times as they were charted
+        ([{"TIME": t, "AMT": 100} for t in (8, 18, 32, 42)], 1, 12),
+        ([{"TIME": t, "AMT": 100} for t in (0, 11, 22)], 1, 11),
     ],
 )
 def test_the_last_regimen_is_read(certain, records, rows, total, interval):
@@ -123,7 +127,7 @@ def test_a_first_dose_needs_only_covariates(certain, records):
 
 
 def test_a_sum_of_endpoints(records):
-    patient = records(TWICE_DAILY, SEX=1)
+    patient = records(TWICE_DAILY)  # with a weight, SEX is not needed
     spreads = {name: 1e-9 for name in ps.models.sunitinib.values if "iiv" in name}
     model, both = ps.models.sunitinib.with_values(spreads), ["parent", "metabolite"]
     area = medians(model, patient, ps.AUC(1, 2, endpoint=both), [50_000])
