@@ -9,6 +9,7 @@ from torch import Tensor
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.population import WEIGHT_SD, Population
 from pysciml.estimation.problem import Problem
+from pysciml.estimation.profile import Plausible
 
 _RELIABLE_PARETO_K = 0.7
 # In percent. With more, the subjects' own data hardly move their effects.
@@ -17,6 +18,7 @@ _SMALL_SD = 0.01
 _SINGULAR = 0.01  # the least eigenvalue of Omega's correlation matrix
 _NEAR_LIMIT = 1e-3  # of a logit-normal value, from 0 or 1
 _ILL_CONDITIONED = 1000
+_BETTER = 1  # in OFV: more than the sampling error of a profile
 
 
 def caveats(
@@ -25,6 +27,8 @@ def caveats(
     yield from outcome.uncertainty.notes
     if outcome.maximum_likelihood:
         yield from _boundaries(problem, outcome, shrinkage)
+    if (lowest := outcome.uncertainty.lowest) is not None and lowest.rise < -_BETTER:
+        yield _other_maximum(problem.population, lowest)
     networks = problem.population.model.networks
     if networks:
         yield (
@@ -45,6 +49,16 @@ def caveats(
             f"The OFV is approximate: Pareto k is over {_RELIABLE_PARETO_K} in {unreliable} "
             f"of {len(pareto_k)} subjects."
         )
+
+
+def _other_maximum(population: Population, point: Plausible) -> str:
+    model, values = population.model, population.values(point.theta[None])[0]
+    start = ", ".join(
+        f"{parameter.name} {value:.3g}"
+        for parameter, value, free in zip(model.parameters, values, population.free, strict=False)
+        if free and parameter.name not in model.network_weights
+    )
+    return f"This optimum is only local: the OFV is lower by {-point.rise:.2g} near {start}. Fit from there."
 
 
 def _has_collapsed(population: Population, theta: Tensor, error: int) -> bool:

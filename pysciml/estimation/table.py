@@ -32,25 +32,10 @@ def tabulate_estimates(
     shrinkage: np.ndarray,
     subjects: int,
 ) -> pd.DataFrame:
-    """Return `Fit.estimates`. An interval is taken on a scale where its value has no bounds."""
+    """Return `Fit.estimates`."""
     model, names = population.to_model(theta), pd.Index(population.names, name="name")
-    estimate, se = np.array(list(model.values.values()), float), np.full(len(names), np.nan)
-    se[names.get_indexer(covariance.index)] = np.sqrt(np.diag(covariance))
-    # What is known of the population comes from its subjects, so few of them widen the interval.
-    degrees = np.minimum(np.asarray(uncertainty.degrees), subjects - 1).clip(min=1)
-    reaches = torch.from_numpy(np.outer(stats.t.ppf(0.975, degrees) * se, [-1, 1]))
-    powers = torch.zeros_like(theta) + uncertainty.powers
-    links = [
-        _CORRELATION if i in population.correlations else link for i, link in enumerate(population.links)
-    ]
-    lower, upper = torch.stack(
-        [
-            link.to_value(link.from_value(value) + _stretched(reach / link.slope(value), power))
-            for link, value, reach, power in zip(
-                links, torch.from_numpy(estimate), reaches, powers, strict=True
-            )
-        ]
-    ).T.numpy()
+    estimate, se = np.array(list(model.values.values()), float), _errors(population, covariance)
+    lower, upper = _intervals(population, theta, estimate, se, uncertainty, subjects)
 
     of_logs = {
         f"{kind}({p.name})" for p in model.parameters if p.distribution == "lognormal" for kind in p.sds
@@ -80,9 +65,40 @@ def tabulate_estimates(
     )
 
 
-def _stretched(ends: Tensor, power: Tensor) -> Tensor:
-    """Move out the end on the likelihood's flatter side, to where it lies on the Box-Cox scale of `power`."""
-    return torch.where(power * ends < 0, (power * ends).clamp(min=-1).log1p() / power, ends)
+def _errors(population: Population, covariance: pd.DataFrame) -> np.ndarray:
+    return pd.Series(np.sqrt(np.diag(covariance)), covariance.index).reindex(population.names).to_numpy()
+
+
+def _intervals(
+    population: Population,
+    theta: Tensor,
+    estimate: np.ndarray,
+    se: np.ndarray,
+    uncertainty: Uncertainty,
+    subjects: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends of intervals that hold what either the standard error or the likelihood allows."""
+    # What is known of the population comes from its subjects, so few of them widen the interval.
+    most = max(subjects - 1, 1)
+    reach = stats.t.ppf(0.975, np.clip(np.asarray(uncertainty.degrees), 1, most)) * se
+    # The fit has drawn each subject's score towards 0, so with few subjects a sandwich is often too small.
+    if uncertainty.by_hessian is not None:
+        other = natural_covariance(population, theta, uncertainty._replace(covariance=uncertainty.by_hessian))
+        reach = np.maximum(reach, stats.t.ppf(0.975, most) * _errors(population, other))
+    # Each is taken on a scale where its value has no bounds.
+    links = [
+        _CORRELATION if i in population.correlations else link for i, link in enumerate(population.links)
+    ]
+    ends = [
+        link.to_value(link.from_value(value) + both / link.slope(value))
+        for link, value, both in zip(
+            links, torch.from_numpy(estimate), torch.from_numpy(np.outer(reach, [-1, 1])), strict=True
+        )
+    ]
+    plausible = population.values(torch.stack([theta, *(point.theta for point in uncertainty.plausible)]))
+    # A value without a standard error keeps its NaN.
+    lower, upper = torch.cat([torch.stack(ends, 1), plausible]).aminmax(dim=0)
+    return lower.numpy(), upper.numpy()
 
 
 def condition_number(covariance: pd.DataFrame) -> float:

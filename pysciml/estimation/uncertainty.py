@@ -1,6 +1,7 @@
 """Standard errors from a likelihood's curvature and its subjects' gradients, for every method."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol, get_args
 
 import torch
@@ -10,6 +11,8 @@ from pysciml.errors import suggest
 from pysciml.estimation.marginal import Marginal, affordable_draws, is_skewed
 from pysciml.estimation.maximisation import Surface, standard_axes
 from pysciml.estimation.problem import Problem
+from pysciml.estimation.profile import Plausible, Profiles, Terrain, weak_parameters
+from pysciml.estimation.roaming import Roaming
 
 StandardErrors = Literal["sandwich", "hessian", "score"]
 
@@ -19,9 +22,6 @@ SPAN_OVER_KINKS = 0.5
 _LEAST_INFORMATION = 1 / 9
 # Curvature per natural step that is too negative to be the rounding of a flat direction.
 _SADDLE = -0.5
-# In natural steps. With a smaller standard error, a likelihood is near enough to symmetric.
-_WIDE = 0.2
-_SKEW_SPAN = 0.25  # in standard errors
 
 
 class _Likelihood(Surface, Protocol):
@@ -35,8 +35,14 @@ class Uncertainty(NamedTuple):
     saddle: bool = False
     promised: float = 0.0  # the fall in OFV that Newton's step from here expects
     notes: tuple[str, ...] = ()
-    powers: Tensor | float = 0.0  # by value: the Box-Cox power that makes its likelihood symmetric
+    plausible: tuple[Plausible, ...] = ()  # along the profiles of weakly informed parameters
     degrees: Tensor | float = math.inf  # by value: the degrees of freedom of its standard error
+    by_hessian: Tensor | None = None  # the covariance that the likelihood's curvature gives, if that differs
+
+    @property
+    def lowest(self) -> Plausible | None:
+        """The best point of any profile, if its OFV is lower than the estimates'."""
+        return min((p for p in self.plausible if p.rise < 0), key=lambda point: point.rise, default=None)
 
     @classmethod
     def unknown(cls, theta: Tensor) -> "Uncertainty":
@@ -50,10 +56,23 @@ def check_kind(kind: object) -> None:
         raise ValueError(f"standard_errors cannot be {kind!r}. {suggest(kind, get_args(StandardErrors))}")
 
 
+def is_far_from_maximum(problem: Problem, promised: float) -> bool:
+    """Whether Newton's step promises more in OFV than sampling errors can, which give about a tenth of it."""
+    return promised > 4 + int(problem.population.free.sum())
+
+
 def assess(
-    surface: _Likelihood, steps: Tensor, kind: StandardErrors, span: float = SPAN_OVER_KINKS
+    surface: _Likelihood,
+    terrain: Callable[[], Terrain],
+    steps: Tensor,
+    kind: StandardErrors,
+    span: float = SPAN_OVER_KINKS,
 ) -> Uncertainty:
-    """Return the uncertainty at the surface's theta, from gradients `span` standard errors each way."""
+    """Return the uncertainty at the surface's theta, from gradients `span` standard errors each way.
+
+    Args:
+        terrain: Gives the same likelihood in a form that a profile may move, if one is needed.
+    """
     free = surface.problem.population.free
     if not free.any():
         return Uncertainty.unknown(surface.theta)
@@ -62,14 +81,19 @@ def assess(
     inverse, flat, unidentified = _invert(information, steps, free)
     saddle, gradient = bool(torch.linalg.eigvalsh(information)[0] < _SADDLE), scores.sum(0)
     promised = float(gradient @ inverse @ gradient)
-    powers = _powers(surface, gradient, inverse, steps, max(span, _SKEW_SPAN))
-    result = Uncertainty(inverse + flat, unidentified, saddle, promised, powers=powers)
+    result = Uncertainty(inverse + flat, unidentified, saddle, promised)
+    weak = [i for i in weak_parameters(surface.problem.population, inverse, steps) if not unidentified[i]]
+    if weak and not is_far_from_maximum(surface.problem, promised):
+        profiles = Profiles(terrain(), steps, inverse)
+        points = (point for i in weak for side in (-1, 1) for point in profiles.trace(i, side))
+        result = result._replace(plausible=tuple(points))
     if kind == "hessian":
         return result
     # Scores sum to 0 at the minimum, so it takes more subjects than values to span every direction.
     if int(scores.any(1).sum()) <= int(free.sum()):
         note = f"Standard errors are from the Hessian: {kind} ones need more subjects than estimates."
         return result._replace(notes=(note,))
+    result = result._replace(by_hessian=result.covariance)
     if kind == "sandwich":
         influence = scores[scores.any(1)] @ inverse
         # Satterthwaite's, as a few subjects can carry a sandwich (Pan and Wall 2002, doi:10.1002/sim.1142).
@@ -91,12 +115,17 @@ def assess_by_sampling(
 ) -> Uncertainty:
     """As `assess`, for the importance-sampled likelihood. `effects` are near each subject's posterior."""
     if not is_skewed(problem):
-        return assess(
-            Marginal(problem, theta, effects, draws or affordable_draws(problem, 64, 100_000)), steps, kind
-        )
+        few = affordable_draws(problem, 64, 100_000)
+        marginal = Marginal(problem, theta, effects, draws or few)
+
+        def terrain() -> Roaming:
+            return Roaming(Marginal(problem, theta, effects, few) if draws else marginal, steps, few)
+
+        return assess(marginal, terrain, steps, kind)
     marginal = Marginal(problem, theta, effects, affordable_draws(problem, 512, 500_000))
     marginal.resample(16 * affordable_draws(problem, 512, 500_000))
-    return assess(marginal, steps, kind)
+    # Picking draws anew at each point of a profile would take longer than the fit.
+    return assess(marginal, lambda: Roaming(marginal, steps, None), steps, kind)
 
 
 def _observed_information(surface: _Likelihood, axes: Tensor, steps: Tensor, span: float) -> Tensor:
@@ -106,23 +135,6 @@ def _observed_information(surface: _Likelihood, axes: Tensor, steps: Tensor, spa
     curvature = ((below - above) @ axes / (2 * span)).nan_to_num(0, 0, 0)
     to_axes = torch.linalg.inv(axes[free] / steps[free, None])
     return to_axes.T @ (curvature + curvature.T) / 2 @ to_axes
-
-
-def _powers(surface: _Likelihood, gradient: Tensor, inverse: Tensor, steps: Tensor, span: float) -> Tensor:
-    """Return for each weakly informed parameter the Box-Cox power that leaves its profile without skew.
-
-    A profile likelihood has the third derivative of the likelihood along the value's column of `inverse`.
-    """
-    population, errors = surface.problem.population, inverse.diagonal().sqrt()
-    weights = {name for network in population.model.networks for name in network.weights}
-    powers = torch.zeros_like(errors)
-    for i, parameter in enumerate(population.model.parameters):
-        if errors[i] > _WIDE * steps[i] and parameter.name not in weights:
-            axis = inverse[i] / errors[i]
-            below, above = surface.gradients(surface.theta + span * torch.stack([-axis, axis]))
-            powers[i] = -(below + above - 2 * gradient) @ axis / (3 * span**2 * errors[i])
-    # A skew is local. Further than to the value itself or its reciprocal, it would open ends that are closed.
-    return powers.nan_to_num(0, 0, 0).clamp(-1 / steps, 1 / steps)
 
 
 def _invert(matrix: Tensor, steps: Tensor, free: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -60,6 +60,15 @@ def test_a_sandwich_that_one_subject_carries_has_few_degrees_of_freedom(level_mo
     assert_allclose(table.loc["LEVEL", ["lower", "upper"]].astype(float), np.exp(interval), rtol=1e-3)
 
 
+def test_a_sandwich_under_the_hessians_error_does_not_narrow_the_interval(level_model, level_records, logs):
+    model = level_model.with_values({"iiv_sd(LEVEL)": ps.Fixed(1), "lognormal_sd(y)": ps.Fixed(0.2)})
+    (subjects, samples), means = logs.shape, logs.mean(1)
+    row = fit(model, level_records(logs), ps.FOCEI()).estimates.loc["LEVEL"]
+    assert row["rse"] == pytest.approx(100 * means.std() / subjects**0.5, rel=1e-3)
+    interval = stats.t.interval(0.95, subjects - 1, means.mean(), ((1 + 0.2**2 / samples) / subjects) ** 0.5)
+    assert_allclose(row[["lower", "upper"]].astype(float), np.exp(interval), rtol=1e-3)
+
+
 def test_information_criteria_and_the_condition_number(result, logs):
     assert (result.aic - result.ofv, result.bic - result.ofv) == pytest.approx((6, 3 * np.log(logs.size)))
     # The mean is independent of the two SDs.

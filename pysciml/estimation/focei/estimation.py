@@ -1,6 +1,7 @@
 """The outer problem: minimise the objective, judge the result, and give standard errors."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,13 @@ from torch import Tensor
 from pysciml.data.dataset import show
 from pysciml.errors import ModelError
 from pysciml.estimation.context import Report
-from pysciml.estimation.focei.descent import Descent
+from pysciml.estimation.descent import Descent
+from pysciml.estimation.flip_flop import is_flip_flop
 from pysciml.estimation.focei.objective import LOOSE_MODE, Objective
 from pysciml.estimation.maximisation import natural_steps
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.problem import Problem
+from pysciml.estimation.profile import Plausible
 from pysciml.estimation.start import pooled, reopened, widened
 from pysciml.estimation.uncertainty import (
     SPAN_OVER_KINKS,
@@ -32,6 +35,7 @@ _TOLERANCE, _ACCEPTED = 1e-6, 2e-3
 _AT_A_JUMP = 0.01
 _NEGLIGIBLE = 0.1  # in OFV
 _STEPS_PER_ROUND = 12
+_MOST_RESTARTS = 3
 _CRAWL = 3e-4  # in OFV, gained in a round and promised after it
 _SPAN = 0.02  # in standard errors, for the curvature of a smooth objective
 
@@ -72,6 +76,18 @@ class Search:
             if self.objective is second:
                 return second_failure
         return failure
+
+    def leave_for(self, point: Plausible | None) -> bool:
+        """Go over to a profile's point if it lies towards a better minimum, and return whether it does."""
+        problem, before = self._problem, self.objective
+        # The OFV is a poor judge between the sides of flip-flop, so `fit` chooses there.
+        if (
+            point is not None
+            and point.rise < -_NEGLIGIBLE
+            and is_flip_flop(problem, point.theta) == is_flip_flop(problem, before.theta)
+        ):
+            self._try(point.theta)
+        return self.objective is not before
 
     def _try(self, theta: Tensor) -> None:
         if not theta.equal(self.objective.theta):
@@ -122,18 +138,28 @@ def estimate(problem: Problem, kind: StandardErrors | None, rounds: int, report:
     search = Search(problem, report)
     report.so_far = search.outcome
     failure = search.run(rounds)
-    result, objective = search.outcome(), search.objective
+    uncertainty = Uncertainty.unknown(search.objective.theta)
     if kind is not None:
-        report("Standard errors", "")
-        if objective.centre.flat.any():
-            uncertainty = assess_by_sampling(problem, result.theta, result.effects, search.steps, kind)
-        else:
-            span = SPAN_OVER_KINKS if problem.timing_effects else _SPAN
-            uncertainty = assess(objective, search.steps, kind, span)
-            failure = failure or _doubt_minimum(objective, uncertainty)
-        result = result._replace(uncertainty=uncertainty)
+        uncertainty = _assess(search, kind, report)
+        for _ in range(_MOST_RESTARTS):
+            if failure or not search.leave_for(uncertainty.lowest):
+                break
+            failure = search.run(rounds)
+            uncertainty = _assess(search, kind, report)
+        if not search.objective.centre.flat.any():
+            failure = failure or _doubt_minimum(search.objective, uncertainty)
     notes = [f"{failure} These are not final estimates."] if failure else []
-    return result._replace(converged=not failure, notes=[*notes, *_caveats(objective)])
+    notes += _caveats(search.objective)
+    return search.outcome()._replace(uncertainty=uncertainty, converged=not failure, notes=notes)
+
+
+def _assess(search: Search, kind: StandardErrors, report: Report) -> Uncertainty:
+    report("Standard errors", "")
+    objective, problem = search.objective, search.objective.problem
+    if objective.centre.flat.any():
+        return assess_by_sampling(problem, objective.theta, objective.effects, search.steps, kind)
+    span = SPAN_OVER_KINKS if problem.timing_effects else _SPAN
+    return assess(objective, lambda: copy(objective), search.steps, kind, span)
 
 
 def _doubt_minimum(objective: Objective, uncertainty: Uncertainty) -> str:

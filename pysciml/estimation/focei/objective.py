@@ -79,6 +79,9 @@ class Objective:
             self.best = point
         return point
 
+    def move_to(self, theta: Tensor) -> None:
+        self.centre = self.at(theta)
+
     def scores(self, theta: Tensor) -> tuple[float, Tensor]:
         """Return the log likelihood, and each subject's gradient [subject, value]."""
         point = self.at(theta)

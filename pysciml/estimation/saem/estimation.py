@@ -15,7 +15,12 @@ from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.saem.chains import Chains
 from pysciml.estimation.sampling import Gaussian
 from pysciml.estimation.start import widened
-from pysciml.estimation.uncertainty import StandardErrors, Uncertainty, assess_by_sampling
+from pysciml.estimation.uncertainty import (
+    StandardErrors,
+    Uncertainty,
+    assess_by_sampling,
+    is_far_from_maximum,
+)
 
 _CHAINS_IN_ALL, _FEWEST_CHAINS = 400, 2
 # While exploring: the share of each scoring step that is taken, and how fast the proposals adapt.
@@ -200,8 +205,7 @@ def estimate(
             uncertainty=assess_by_sampling(problem, result.theta, result.effects, steps, kind)
         )
     failure = "" if converged else f"SAEM had not settled by max_iterations={iterations}."
-    # Sampling errors give about a tenth of this.
-    if converged and result.uncertainty.promised > 4 + population.free.sum():
+    if converged and is_far_from_maximum(problem, result.uncertainty.promised):
         failure = "SAEM settled where the importance-sampled likelihood is still rising."
     if failure:
         result.notes.append(
