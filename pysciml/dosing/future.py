@@ -1,6 +1,6 @@
 """Solving doses that have not been given, for every draw of the patient's posterior."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -20,7 +20,7 @@ from pysciml.estimation.problem import Cases, Problem
 from pysciml.language.expression import Expression
 from pysciml.language.model import Compartment, Endpoint, Model
 from pysciml.language.system import system_of
-from pysciml.solvers.interface import FAILURE_MESSAGES, Input, Solution
+from pysciml.solvers.interface import FAILURE_MESSAGES, Failure, Input, Solution
 
 # Records by column.
 Rows = dict[str, np.ndarray]
@@ -80,27 +80,47 @@ class Future:
             draws: [dose, draw]: which of the posterior's draws each dose gets. By default, all.
             highest: Keep only the highest over the times, so that many times need little memory.
         """
-        if draws is None and len(doses) > 2 and self.superposes(endpoints):
+        if draws is None and len(doses) > 2 and self._superposes(endpoints):
             least, most = self.solve(doses[[0, -1]], times, endpoints, area=area)
             curves = (least.lerp(most, share) for share in (doses - doses[0]) / (doses[-1] - doses[0]))
             return torch.stack([curve.amax(0, keepdim=True) if highest else curve for curve in curves])
         model = with_area(self.model, endpoints) if area else self.model
         numbers = [1] if area else [self.model.endpoints.index(endpoint) + 1 for endpoint in endpoints]
         problem = self.bind(model, self.rows(times, numbers), doses)
-        cases, effects = Cases.whole(problem.schedule), self.effects
-        results = []
-        for members in problem.parts(cases, len(effects) if draws is None else draws.shape[1]):
-            own = effects.expand(len(members), -1, -1) if draws is None else effects[draws[members]]
-            solution = self.run(problem, cases.take(members), own)
-            if members[0] == 0 and solution.failed[0].all():
+        results: list[Tensor] = []
+        for solution in self._solutions(problem, draws):
+            if not results and solution.failed[0].all():
                 source, dose = self.posterior.problem.data.source, quantity(doses[0], model.dose_unit)
                 raise SolveError(f"{source}: with {dose}, {FAILURE_MESSAGES[solution.failures[0, 0, 0]]}")
-            values = solution.predictions.reshape(len(members), len(times), len(numbers), -1).sum(2)
+            values = solution.predictions.reshape(len(solution.failures), len(times), len(numbers), -1).sum(2)
             values = values.amax(1, keepdim=True) if highest else values
             results.append(values.masked_fill(solution.failed[:, None], torch.nan))
         return torch.cat(results)
 
-    def superposes(self, endpoints: tuple[Endpoint, ...]) -> bool:
+    def _solutions(self, problem: Problem, draws: Tensor | None) -> Iterator[Solution]:
+        """Solve the rising doses, a few at a time."""
+        cases, effects = Cases.whole(problem.schedule), self.effects
+        if draws is None and self.steady and not problem.solver.system.is_linear:
+            yield from self._until_saturated(problem, cases)
+            return
+        for members in problem.parts(cases, len(effects) if draws is None else draws.shape[1]):
+            own = effects.expand(len(members), -1, -1) if draws is None else effects[draws[members]]
+            yield self.run(problem, cases.take(members), own)
+
+    def _until_saturated(self, problem: Problem, cases: Cases) -> Iterator[Solution]:
+        """Give up on a draw once a rising dose has taken its steady state away.
+
+        A vain search costs as much as twenty others, whereas effects of NaN fail at once.
+        """
+        effects, settled = self.effects[None].clone(), np.zeros(len(self.effects), bool)
+        for member in np.arange(len(cases))[:, None]:
+            solution = self.run(problem, cases.take(member), effects)
+            outcomes = solution.failures[0, :, 0]
+            effects[0, settled & (outcomes == Failure.NO_STEADY_STATE)] = torch.nan
+            settled |= outcomes == Failure.SOLVED
+            yield solution
+
+    def _superposes(self, endpoints: tuple[Endpoint, ...]) -> bool:
         """Say whether the equations make the endpoints' sum, at any time, a straight line in the dose."""
         system = system_of(with_area(self.model, endpoints))
         # At a modelled rate, a larger dose takes longer.
