@@ -7,6 +7,7 @@ from .data.design import Regimen as Regimen
 from .data.design import design as design
 from .data.reading import read_dataset as read_dataset
 from .diagnostics.bvpc import bvpc as bvpc
+from .diagnostics.covariates import covariate_effects as covariate_effects
 from .diagnostics.effects import random_effects as random_effects
 from .diagnostics.goodness import goodness_of_fit as goodness_of_fit
 from .diagnostics.networks import learned_term as learned_term

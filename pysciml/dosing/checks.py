@@ -9,12 +9,12 @@ import torch
 from scipy.stats import chi2, norm
 
 from pysciml.data.columns import match_columns
-from pysciml.data.dataset import Dataset, show
+from pysciml.data.dataset import show
 from pysciml.dosing.patient import covariates_used, dose_covariates, learned_covariates
 from pysciml.dosing.posterior import Posterior
 from pysciml.dosing.regimen import administrations
 from pysciml.dosing.targets import quantity
-from pysciml.estimation.cohort import FAR_MARGIN, Cohort
+from pysciml.estimation.cohort import Cohort
 from pysciml.estimation.mmpk.options import PublishedMMPK
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.result import Fit
@@ -103,25 +103,10 @@ def _covariates(fit: Fit, problem: Problem) -> Iterator[Concern]:
                 f"{show(latest)} for every candidate. If it is the dose, give it AMT's values.",
             )
         held.append(f"{name} {show(latest)}" + f" ({show(then)} at the last sample)" * bool(latest != then))
-        if name.upper() in fit.cohort.ranges:
-            yield from _range(data, name, cells, *fit.cohort.ranges[name.upper()])
+        if departure := fit.cohort.departure(data, name):
+            yield Concern("covariate" if departure.far else None, f"{departure.text} Check it and its unit.")
     if held:
         yield Concern(None, f"The coming doses use {', '.join(held)}.")
-
-
-def _range(data: Dataset, name: str, cells: pd.Series, low: float, high: float) -> Iterator[Concern]:
-    values = pd.to_numeric(cells, errors="coerce").to_numpy(float)
-    beyond = np.nan_to_num(np.maximum(low - values, values - high))
-    # A wide range, such as that of a creatinine clearance, leaves no room for a margin below it.
-    is_far = (beyond > FAR_MARGIN * (high - low)) | ((low > 0) & (values < low / 2))
-    row = int(is_far.argmax() if is_far.any() else beyond.argmax())
-    if beyond[row] > 0:
-        far = bool(is_far[row])
-        yield Concern(
-            "covariate" if far else None,
-            f"{data.locate(row)}: {name} is {show(values[row])}, {'far ' * far}outside the fitted "
-            f"{quantity(low, '', 4)} to {quantity(high, '', 4)}. Check it and its unit.",
-        )
 
 
 def _doses(problem: Problem, fitted: Cohort) -> Iterator[Concern]:

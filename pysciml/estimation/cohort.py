@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,13 @@ from pysciml.data.dataset import Dataset, show
 from pysciml.errors import ExtrapolationWarning
 
 # As a share of the fitted range. Some of any new cohort lie just outside it.
-FAR_MARGIN = 0.5
+_FAR = 0.5
+SLIGHT_EXTRAPOLATION = "These predictions reach a little beyond the fitted patients."
+
+
+class Departure(NamedTuple):
+    text: str
+    far: bool
 
 
 @dataclass(frozen=True)
@@ -35,20 +42,33 @@ class Cohort:
         doses = (float(given.min()), float(given.max())) if len(given) else None
         return cls(data.source, data.n_subjects, len(measured), digest, ranges, doses)
 
+    def departure(self, data: Dataset, name: str) -> Departure | None:
+        """Return where a covariate lies outside its fitted range, if it does anywhere."""
+        if name.upper() not in self.ranges or not data.has(name):
+            return None
+        (low, high), values = self.ranges[name.upper()], _numbers(data, name).to_numpy(float)
+        beyond = np.nan_to_num(np.maximum(low - values, values - high))
+        # A wide range, such as that of a creatinine clearance, leaves no room for a margin below it.
+        is_far = (beyond > _FAR * (high - low)) | ((low > 0) & (values < low / 2))
+        record = int(is_far.argmax() if is_far.any() else beyond.argmax())
+        if not beyond[record] > 0:
+            return None
+        others, far = len(np.unique(data.subject[beyond > 0])) - 1, bool(is_far[record])
+        return Departure(
+            f"{data.locate(record)}: {name} is {show(values[record])}, {'far ' * far}outside the fitted "
+            f"{low:.6g} to {high:.6g}{f', as it is in {others} more' * bool(others)}.",
+            far,
+        )
+
     def warn_of_extrapolation(self, data: Dataset) -> None:
-        for name, (low, high) in self.ranges.items():
-            if not data.has(name):
-                continue
-            values, margin = _numbers(data, name), FAR_MARGIN * (high - low)
-            far = ((values < low - margin) | (values > high + margin)).to_numpy()
-            if far.any():
-                record = int(far.argmax())
-                warnings.warn(
-                    f"{data.locate(record)}: {name} is {show(values.iloc[record])}, far outside the fitted "
-                    f"{show(low)} to {show(high)}. Check its unit, and treat this prediction with caution.",
-                    ExtrapolationWarning,
-                    stacklevel=4,
-                )
+        found = [departure for name in self.ranges if (departure := self.departure(data, name))]
+        messages = [
+            f"{text} Check its unit, and treat this prediction with caution." for text, far in found if far
+        ]
+        if near := [text for text, far in found if not far]:
+            messages.append(f"{SLIGHT_EXTRAPOLATION} {' '.join(near)}")
+        for message in messages:
+            warnings.warn(message, ExtrapolationWarning, stacklevel=4)
 
 
 def _measurements(data: Dataset) -> np.ndarray:

@@ -89,6 +89,15 @@ class Population:
         finally:
             self.free = free
 
+    @contextmanager
+    def placed(self, theta: Tensor) -> Iterator[None]:
+        """Take theta for the model's own values, at which predictions are made."""
+        initial, self.initial = self.initial, theta
+        try:
+            yield
+        finally:
+            self.initial = initial
+
     def penalty(self, theta: Tensor) -> Tensor:
         """Return what the weights' prior takes from the log likelihood. Its gradient is decay * theta."""
         return (self.decay * theta.square()).sum() / 2

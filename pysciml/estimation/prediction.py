@@ -19,12 +19,32 @@ Given = Literal["covariates", "history", "all"]
 
 MAX_SIMULATED_VALUES = 200_000_000
 _DRAWS = 1024
+# The probabilities of the intervals that a Calibration gives a width for. Others are interpolated.
+CALIBRATED_LEVELS = (0, 0.5, 0.8, 0.9, 0.95, 0.99, 1)
 
 
 class Draws(NamedTuple):
     solution: Solution
     log_weights: Tensor  # [member, draw]
     point: Tensor | None = None  # [prediction]: to report in place of the draws' median
+
+
+class Calibration(NamedTuple):
+    """How to correct forecasts where the model does not describe its data."""
+
+    shifts: Tensor | float  # [subject, eta]: added while a patient has no measurement
+    # [whether there is a measurement, endpoint, level]: the probability under the model that gives the level.
+    levels: Tensor
+
+
+class Forecasts(NamedTuple):
+    """Weighted draws of what would be measured."""
+
+    samples: np.ndarray  # among the observations
+    informed: bool  # whether their patients have evidence
+    values: Tensor  # [sample, draw]
+    weights: Tensor
+    point: Tensor | None
 
 
 class Predictor(Protocol):
@@ -34,6 +54,7 @@ class Predictor(Protocol):
     by_visit: bool
     # The mean of new patients' random effects.
     simulation_mean: Tensor
+    calibration: Calibration | None
 
     def draw(self, cases: Cases, uniforms: Tensor) -> Draws:
         """Solve the cases at draws of their random effects, given their evidence."""
@@ -43,6 +64,7 @@ class PosteriorPredictor:
     """Knows nothing beyond the population values: each posterior comes from the likelihood alone."""
 
     by_visit = False
+    calibration: Calibration | None = None
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
@@ -65,31 +87,55 @@ def predict(problem: Problem, predictor: Predictor, given: Given, level: float) 
         raise ValueError(f"given cannot be {given!r}. {suggest(given, get_args(Given))}")
     check_level(level)
     table = describe_samples(problem)
-    theta = problem.population.initial[None]
-    levels = torch.tensor([0.5, (1 - level) / 2, (1 + level) / 2], dtype=torch.float64)
-    uniforms = spread_uniforms(_DRAWS, 1 + problem.n_effects)
-    normals = torch.special.ndtri(uniforms[..., 0])
-    cases, first_target = _cases(problem, given, predictor.by_visit)
+    cases, first_target = forecast_cases(problem, given, predictor.by_visit)
     quantiles = np.empty((len(table), 3))
-    for members in problem.parts(cases, _DRAWS):
-        part = cases.take(members)
-        problem.check_evidence(part)
-        solution, log_weights, point = predictor.draw(part, uniforms[..., 1:])
-        weights = log_weights.masked_fill(solution.failed, -torch.inf).softmax(1)
-        problem.solver.check(solution.failures[weights.isnan().any(1).numpy()])
-        targets = np.flatnonzero(part.batch.position >= first_target[members][part.batch.owner])
-        simulated = (
-            problem.residuals(theta, part).take(targets).simulate(solution.predictions[targets], normals)
-        )
-        result = weighted_quantiles(simulated, weights[part.batch.owner[targets]], levels)
+    for samples, informed, values, weights, point in draw_forecasts(problem, predictor, cases, first_target):
+        widths = np.full(len(problem.solver.model.endpoints), level)
+        if predictor.calibration and not (informed and given == "all"):
+            widths[:] = [
+                np.interp(level, CALIBRATED_LEVELS, x) for x in predictor.calibration.levels[+informed]
+            ]
+        levels = (1 + np.outer(widths[problem.schedule.endpoint[samples]], [0, -1, 1])) / 2
+        result = weighted_quantiles(values, weights, torch.from_numpy(levels))
         if point is not None:
-            result[:, 0] = point[targets]
-        quantiles[part.batch.observations[targets]] = result.numpy()
+            result[:, 0] = point
+        quantiles[samples] = result.numpy()
     table.insert(3, "given", given)
     return table.assign(prediction=quantiles[:, 0], lower=quantiles[:, 1], upper=quantiles[:, 2])
 
 
-def _cases(problem: Problem, given: Given, by_visit: bool) -> tuple[Cases, np.ndarray]:
+def draw_forecasts(
+    problem: Problem, predictor: Predictor, cases: Cases, first_target: np.ndarray, draws: int = _DRAWS
+) -> Iterator[Forecasts]:
+    """Yield, in parts, each case's samples from its `first_target` on."""
+    theta = problem.population.initial[None]
+    uniforms = spread_uniforms(draws, 1 + problem.n_effects)
+    normals = torch.special.ndtri(uniforms[..., 0])
+    measured = np.append(0, problem.observations.measured.cumsum(0))
+    start = problem.schedule.first_observation[cases.batch.subjects]
+    for informed in (False, True):
+        group = np.flatnonzero((measured[start + cases.known] > measured[start]) == informed)
+        shifts = predictor.calibration.shifts if predictor.calibration and not informed else 0.0
+        for members in problem.parts(cases.take(group), draws) if len(group) else ():
+            part = cases.take(group[members])
+            problem.check_evidence(part)
+            with problem.shifted(shifts):
+                solution, log_weights, point = predictor.draw(part, uniforms[..., 1:])
+            weights = log_weights.masked_fill(solution.failed, -torch.inf).softmax(1)
+            problem.solver.check(solution.failures[weights.isnan().any(1).numpy()])
+            batch = part.batch
+            targets = np.flatnonzero(batch.position >= first_target[group[members]][batch.owner])
+            residuals = problem.residuals(theta, part).take(targets)
+            yield Forecasts(
+                batch.observations[targets],
+                informed,
+                residuals.simulate(solution.predictions[targets], normals),
+                weights[batch.owner[targets]],
+                None if point is None else point[targets],
+            )
+
+
+def forecast_cases(problem: Problem, given: Given, by_visit: bool) -> tuple[Cases, np.ndarray]:
     """Return the cases to solve, and for each the first of its samples that it is there to predict."""
     schedule = problem.schedule
     whole = Batch.whole(schedule)

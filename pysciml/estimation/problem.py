@@ -1,6 +1,8 @@
 """A model joined to a dataset: predictions and likelihood as functions of theta and the random effects."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -103,6 +105,15 @@ class Problem:
             return []
         sampled = counts[self.solver.batch.owner]
         return [(self.data.ids[counts == n], np.flatnonzero(sampled == n)) for n in np.unique(sampled)]
+
+    @contextmanager
+    def shifted(self, shifts: Tensor | float) -> Iterator[None]:
+        """Add to the offsets for a while."""
+        offsets, self.offsets = self.offsets, self.offsets + shifts
+        try:
+            yield
+        finally:
+            self.offsets = offsets
 
     def cholesky(self, theta: Tensor) -> Tensor:
         return self.population.cholesky(theta, self.n_occasions)

@@ -18,6 +18,7 @@ from pysciml.data.reading import DataSource, read_dataset
 from pysciml.diagnostics.effects import random_effects
 from pysciml.diagnostics.vpc import vpc
 from pysciml.errors import PyscimlError
+from pysciml.estimation.cohort import SLIGHT_EXTRAPOLATION
 from pysciml.estimation.fitting import fit
 from pysciml.estimation.prediction import Given
 from pysciml.estimation.result import Fit, SolverOptions
@@ -82,6 +83,8 @@ def evaluate(
     start = perf_counter()
     result = fit_in_study(model, training, method, settings.solving)
     seconds = perf_counter() - start
+    # Some test patients always lie just outside the range of the others.
+    warnings.filterwarnings("ignore", SLIGHT_EXTRAPOLATION)
     predictions = {
         given: result.predict(test, given)[_VALUES].to_numpy(copy=True) for given in get_args(Given)
     }

@@ -24,6 +24,7 @@ class MMPK:
         biomarkers: Columns measured over time, which the encoder reads at each visit.
         epochs: The most passes of the encoder over the data; held-out subjects usually stop it sooner.
         standard_errors: "hessian", "sandwich" or "score", of the importance-sampled likelihood, or None.
+        calibrate: Whether `Fit.predict` corrects for a misfit that held-out subjects clearly show.
     """
 
     covariates: Sequence[str] | None = None
@@ -31,6 +32,7 @@ class MMPK:
     biomarkers: Sequence[str] = ()
     epochs: int = 300
     standard_errors: StandardErrors | None = "hessian"
+    calibrate: bool = True
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -80,9 +82,10 @@ class MMPK:
         if covariates is None:
             covariates = [c.name for c in model.covariates if c.name in problem.solver.system.inputs]
         categorical = [*self.categorical, *(c.name for c in model.covariates if c.levels)]
-        return refined.estimate(
-            problem, covariates, categorical, self.biomarkers, self.epochs, self.standard_errors, report
+        settings = refined.Settings(
+            covariates, categorical, self.biomarkers, self.epochs, self.standard_errors, self.calibrate
         )
+        return refined.estimate(problem, settings, report)
 
     def __str__(self) -> str:
         return "MMPK-SciML"

@@ -16,7 +16,7 @@ from pysciml.estimation.mmpk.epochs import run_epochs
 from pysciml.estimation.mmpk.features import Covariates
 from pysciml.estimation.mmpk.subjects import Patients, Reading, Samples, Subjects
 from pysciml.estimation.outcome import Outcome
-from pysciml.estimation.prediction import Draws
+from pysciml.estimation.prediction import Calibration, Draws
 from pysciml.estimation.problem import Cases, Problem
 from pysciml.estimation.uncertainty import Uncertainty
 
@@ -64,6 +64,7 @@ class PublishedPredictor:
 
     def __init__(self, trained: PublishedEncoder, problem: Problem) -> None:
         self.by_visit = isinstance(trained.network, SampleEncoder)
+        self.calibration: Calibration | None = None
         self._problem, self._etas = problem, trained.etas
         self._subjects: Subjects = (Samples if self.by_visit else Patients)(problem, trained.reading)
         self._subjects.network = trained.network

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +14,10 @@ from pysciml.estimation.context import Report
 from pysciml.estimation.marginal import FEWEST_DRAWS, affordable_draws
 from pysciml.estimation.maximisation import Optimum, maximise, natural_steps
 from pysciml.estimation.mmpk.amortised import Encoder, train_encoder
+from pysciml.estimation.mmpk.calibration import Corrections, calibrate
+from pysciml.estimation.mmpk.ensemble import FOLDS, Ensemble, unseen
 from pysciml.estimation.mmpk.features import Covariates
-from pysciml.estimation.mmpk.prior import FOLDS, CovariatePrior, train_prior
+from pysciml.estimation.mmpk.prior import Prior, train_prior
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.prediction import PosteriorPredictor
@@ -29,18 +32,29 @@ _NETWORK_STAGE = "Training the covariate network"
 _ROUGH_TOLERANCE, _TOLERANCE = 1.0, 0.1
 
 
+class Settings(NamedTuple):
+    covariates: Sequence[str]
+    categorical: Sequence[str]
+    biomarkers: Sequence[str]
+    epochs: int
+    standard_errors: StandardErrors | None
+    calibrate: bool
+
+
 class RefinedPredictor(PosteriorPredictor):
     """The encoder starts each posterior, and the likelihood finishes it."""
 
-    def __init__(self, encoder: Encoder, prior: CovariatePrior | None, problem: Problem) -> None:
+    def __init__(self, networks: "RefinedNetworks", problem: Problem) -> None:
         super().__init__(problem)
-        self._encoder, self._features = encoder, encoder.read(problem)
-        if prior is not None:
-            problem.offsets = prior(self._features.covariates)
+        self.networks, self._features = networks, networks.encoder.read(problem)
+        if networks.prior is not None:
+            problem.offsets = networks.prior(self._features.covariates).mean(0)
+        if networks.corrections is not None:
+            self.calibration = networks.corrections.of(self._features.covariates)
 
     def start(self, cases: Cases) -> Tensor:
         theta = self._problem.population.initial[None]
-        return self._encoder.encode(self._problem, theta, self._features, cases)[0]
+        return self.networks.encoder.encode(self._problem, theta, self._features, cases)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +62,15 @@ class RefinedNetworks:
     """What `MMPK()` learns beyond the population values. It holds no patient."""
 
     encoder: Encoder
-    prior: CovariatePrior | None
+    prior: Ensemble | None = None
+    corrections: Corrections | None = None
 
     def __call__(self, problem: Problem) -> RefinedPredictor:
-        return RefinedPredictor(self.encoder, self.prior, problem)
+        return RefinedPredictor(self, problem)
 
 
-def estimate(
-    problem: Problem,
-    covariates: Sequence[str],
-    categorical: Sequence[str],
-    biomarkers: Sequence[str],
-    epochs: int,
-    kind: StandardErrors | None,
-    report: Report,
-) -> Outcome:
+def estimate(problem: Problem, settings: Settings, report: Report) -> Outcome:
+    covariates, categorical, biomarkers, epochs, kind, _ = settings
     population, everyone = problem.population, Cases.whole(problem.schedule)
     n_sampled = int((everyone.total(problem.observations.measured.double()) > 0).sum())
     if n_sampled < 2:
@@ -80,19 +88,11 @@ def estimate(
 
     with torch.no_grad():
         start, _ = encoder.encode(problem, theta[None], features, everyone)
-    best = Outcome(
-        theta,
-        start,
-        Uncertainty.unknown(theta),
-        False,
-        training,
-        [],
-        RefinedNetworks(encoder, None),
-    )
+    best = Outcome(theta, start, Uncertainty.unknown(theta), False, training, [], RefinedNetworks(encoder))
     report.so_far, lowest = lambda: best, math.inf
     if report.interrupted:
         return best
-    unseen = unseen_values(problem, theta, start, steps)
+    blind = unseen_values(problem, theta, start, steps)
 
     def climb(
         stage: str,
@@ -110,8 +110,8 @@ def estimate(
 
         return maximise(problem, theta, start, steps, show, draws=draws, tolerance=tolerance)
 
-    with population.holding(unseen):
-        stage, theta = "Refining the posteriors", torch.where(unseen, population.initial, theta)
+    with population.holding(blind):
+        stage, theta = "Refining the posteriors", torch.where(blind, population.initial, theta)
         optimum = climb(stage, widened(problem, theta, steps), start)
         if (second := reopened(problem, optimum.theta, steps)) is not None:
             optimum = min(optimum, climb(stage, second, optimum.posterior.mean), key=attrgetter("ofv"))
@@ -120,7 +120,7 @@ def estimate(
         if covariates and n_sampled >= 2 * FOLDS:
             prior, optimum = _add_covariates(problem, optimum, features.covariates, climb, report)
         notes = [_describe_prior(prior, covariates, n_sampled)] if covariates else []
-        predictor = RefinedNetworks(encoder, prior)
+        predictor = RefinedNetworks(encoder, prior.ensemble if prior else None)
         best, lowest = best._replace(theta=optimum.theta, notes=notes, predictor=predictor), math.inf
 
         draws = affordable_draws(problem, 256, 2_000_000)
@@ -134,7 +134,10 @@ def estimate(
 
     if not converged:
         notes.append("The likelihood was still rising. Fit again from this fit, or simplify the model.")
-    uncertainty = uncertainty._replace(unidentified=uncertainty.unidentified | unseen)
+    if settings.calibrate and (found := calibrate(problem, theta, features.covariates, prior, report)):
+        notes.append(found.note)
+        best = best._replace(predictor=replace(predictor, corrections=found.corrections))
+    uncertainty = uncertainty._replace(unidentified=uncertainty.unidentified | blind)
     return best._replace(theta=theta, effects=effects, uncertainty=uncertainty, converged=converged)
 
 
@@ -144,17 +147,16 @@ def _add_covariates(
     covariates: Tensor,
     climb: Callable[[str, Tensor, Tensor], Optimum],
     report: Report,
-) -> tuple[CovariatePrior | None, Optimum]:
-    """Train the network, and leave each subject with the shift of the one that never saw them."""
+) -> tuple[Prior | None, Optimum]:
+    """Train the network, and leave each subject with the shift of the members that never saw them."""
     prior, stage = None, _NETWORK_STAGE
-    folds, sds = torch.randperm(len(covariates)) % FOLDS, optimum.theta[problem.population.iiv].exp()
+    sds = optimum.theta[problem.population.iiv].exp()
     for _ in range(_NETWORK_ROUNDS):
         report(stage, "")
-        better = train_prior(problem, optimum.theta, optimum.posterior, covariates, folds, sds)
+        better = train_prior(problem, optimum.theta, optimum.posterior, covariates, sds)
         if better is None:
             break
-        prior = better
-        offsets = prior.by_fold(covariates)[folds, torch.arange(len(folds))]
+        prior, offsets = better, unseen(better.ensemble(covariates), better.held_out)
         optimum = climb(stage, optimum.theta, _shift(problem, optimum, offsets))
     return prior, optimum
 
@@ -167,12 +169,13 @@ def _shift(problem: Problem, optimum: Optimum, offsets: Tensor) -> Tensor:
     return effects
 
 
-def _describe_prior(prior: CovariatePrior | None, covariates: Sequence[str], n_sampled: int) -> str:
+def _describe_prior(prior: Prior | None, covariates: Sequence[str], n_sampled: int) -> str:
     names = ", ".join(covariates)
     if prior is not None:
         return (
-            f"A network on {names} shifts typical values, so the estimates are the cohort's average. The OFV "
-            "then varies with the seed: do not use it for a likelihood-ratio test."
+            f"A network on {names} shifts typical values, so the estimates are the cohort's average; "
+            "ps.covariate_effects shows how. The OFV then varies with the seed: do not use it for a "
+            "likelihood-ratio test."
         )
     if n_sampled < 2 * FOLDS:
         return f"The covariate network is off: it needs {2 * FOLDS} subjects with measurements."

@@ -15,10 +15,10 @@ from torch import Tensor
 
 import pysciml
 from pysciml.errors import SavedFitError
+from pysciml.estimation.saving.migrations import FORMAT, migrate
 from pysciml.estimation.saving.models import Plain
 from pysciml.limits import MAX_FILE_BYTES
 
-FORMAT = 1
 _DESCRIPTION, _WEIGHTS = "fit.json", "weights.safetensors"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, safetensors.SafetensorError),
@@ -64,7 +64,7 @@ def read_archive(path: Path) -> tuple[Plain, dict[str, Tensor]]:
                 f"{path} has format {plain['format']}, from pysciml {plain.get('pysciml')}. This is pysciml "
                 f"{pysciml.__version__}, which reads up to format {FORMAT}. Upgrade it."
             )
-        return plain, safetensors.torch.load(archive.read(_WEIGHTS))
+        return migrate(plain, safetensors.torch.load(archive.read(_WEIGHTS)))
 
 
 @contextmanager

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from pysciml.errors import SavedFitError
 from pysciml.estimation.mmpk.amortised import Encoder
+from pysciml.estimation.mmpk.calibration import Corrections
 from pysciml.estimation.mmpk.encoders import SampleEncoder
+from pysciml.estimation.mmpk.ensemble import Ensemble
 from pysciml.estimation.mmpk.features import Covariates, Scaler
-from pysciml.estimation.mmpk.prior import CovariateNetworks, CovariatePrior
 from pysciml.estimation.mmpk.published import PublishedEncoder
 from pysciml.estimation.mmpk.refined import RefinedNetworks
 from pysciml.estimation.mmpk.subjects import Reading, patient_encoder
@@ -26,16 +27,14 @@ def write_networks(learned: Learned) -> tuple[Plain, Tensors]:
     if learned is PosteriorPredictor:
         return {"kind": "none"}, {}
     if isinstance(learned, RefinedNetworks):
-        encoder, prior = learned.encoder, learned.prior
+        encoder, prior, corrections = learned.encoder, learned.prior, learned.corrections
         plain: Plain = {
             "kind": "refined",
             "covariates": encoder.covariates.levels,
             "biomarkers": encoder.biomarkers,
         }
-        tensors = _named(encoder=encoder)
-        if prior is not None:
-            tensors |= _named(prior=prior.networks) | {"prior_centre": prior.centre}
-        return plain | {"penalty": None if prior is None else prior.penalty}, tensors
+        tensors = _named(encoder=encoder, prior=prior, correction=corrections and corrections.ensemble)
+        return plain, tensors | ({"levels": corrections.levels} if corrections else {})
     if isinstance(learned, PublishedEncoder):
         reading = learned.reading
         plain = {
@@ -62,11 +61,12 @@ def read_networks(plain: Plain, tensors: Tensors, model: Model) -> Learned:
             return _read_published(plain, tensors, Reading(covariates, biomarkers, plain["standardise"]))
         encoder = Encoder(covariates, biomarkers, len(model.endpoints), n_etas)
         encoder.load_state_dict(_under("encoder", tensors))
-        if plain["penalty"] is None:
-            return RefinedNetworks(encoder, None)
-        networks = CovariateNetworks(len(covariates.columns), torch.ones(n_etas))
-        networks.load_state_dict(_under("prior", tensors))
-        return RefinedNetworks(encoder, CovariatePrior(networks, plain["penalty"], tensors["prior_centre"]))
+        prior, correction = (
+            Ensemble.from_weights(weights) if (weights := _under(name, tensors)) else None
+            for name in ("prior", "correction")
+        )
+        corrections = Corrections(correction, tensors["levels"]) if "levels" in tensors else None
+        return RefinedNetworks(encoder, prior, corrections)
 
 
 def _read_published(plain: Plain, tensors: Tensors, reading: Reading) -> PublishedEncoder:
@@ -84,8 +84,8 @@ def _read_published(plain: Plain, tensors: Tensors, reading: Reading) -> Publish
     return PublishedEncoder(reading, network, etas, tensors["mean"])
 
 
-def _named(**modules: nn.Module) -> Tensors:
-    return nn.ModuleDict(modules).state_dict()
+def _named(**modules: nn.Module | None) -> Tensors:
+    return nn.ModuleDict({name: each for name, each in modules.items() if each is not None}).state_dict()
 
 
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:

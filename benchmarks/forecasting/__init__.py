@@ -1,0 +1,1 @@
+"""How well default `MMPK()` forecasts patients that it never saw, and how well it recovers Omega."""
