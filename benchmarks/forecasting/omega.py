@@ -1,5 +1,6 @@
 """Omega's estimate, averaged over simulated cohorts, without and with covariates of pure noise."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 import pysciml as ps
 from benchmarks.forecasting import hidden
 from benchmarks.forecasting.accuracy import trial
+from benchmarks.forecasting.curves import judge_effects
 from pysciml.parallel import run_jobs
 
 SIMULATED = ("renal", "hepatic", "fluorouracil", "sunitinib")
@@ -17,30 +19,35 @@ _MOST_ERROR = 0.15
 
 
 def measure_omega(name: str, seeds: range, workers: int | None) -> Iterator[dict[str, str]]:
-    """Yield a row for each variance that is estimated."""
+    """Yield a row for each variance that is estimated, and for each figure of the learned effects."""
     truth = (hidden.true_model if name in hidden.EFFECTS else getattr(ps.models, name)).values
-    ratios = {}
-    for noise in (0, 10):
-        jobs = {seed: partial(_estimate_sds, name, seed, noise) for seed in seeds}
-        attempts = dict(run_jobs(jobs, workers)).values()
+    rows: dict[str, dict[str, str]] = defaultdict(dict)
+    for heading, noise in {"own covariates": 0, "and 10 of noise": 10}.items():
+        attempts = dict(
+            run_jobs({seed: partial(_fit, name, seed, noise) for seed in seeds}, workers)
+        ).values()
         for error in filter(None, (attempt.error for attempt in attempts)):
             raise RuntimeError(error)
-        sds = pd.DataFrame([attempt.value for attempt in attempts])
-        ratios[f"with {noise} noise covariates"] = (sds / [truth[value] for value in sds]) ** 2
-    for value in sds:
-        row = {"variance of": value.removeprefix("iiv_sd(")[:-1], "truth": f"{truth[value] ** 2:.3g}"}
-        for heading, table in ratios.items():
-            error = table[value].mean() - 1
-            verdict = "met" if abs(error) <= _MOST_ERROR else "MISSED"
-            row[heading] = f"{error:+.1%} (SE {table[value].sem():.1%}; {verdict})"
-        yield row
+        sds, counts = map(pd.DataFrame, zip(*(attempt.value for attempt in attempts), strict=True))
+        for value, own in sds.items():
+            errors = (own / truth[value]) ** 2 - 1
+            verdict = "met" if abs(errors.mean()) <= _MOST_ERROR else "MISSED"
+            figure = f"error of the variance of {value.removeprefix('iiv_sd(')[:-1]}"
+            rows[figure][heading] = f"{errors.mean():+.1%} (SE {errors.sem():.1%}; {verdict})"
+        for figure, own in counts.items():
+            count, total = np.sum(own.tolist(), 0)
+            rows[figure][heading] = f"{count / total:.1%} of {total}"
+    yield from ({"figure": figure} | row for figure, row in rows.items())
 
 
-def _estimate_sds(name: str, seed: int, noise: int) -> pd.Series:
+def _fit(name: str, seed: int, noise: int) -> tuple[pd.Series, dict[str, tuple[int, int]]]:
     model, records, covariates, *_ = trial(name, Path(), seed)
     subject, ids = pd.factorize(records["ID"])
     draws = np.random.default_rng([seed, 1]).normal(size=(noise, len(ids)))
     columns = {f"NOISE{number}": values[subject] for number, values in enumerate(draws)}
-    method = ps.MMPK(covariates=[*covariates, *columns], standard_errors=None)
-    table = ps.fit(model, records.assign(**columns), method, threads=1, progress=False).estimates
-    return table["estimate"][table.index.str.startswith("iiv_sd") & ~table["fixed"]]
+    # Neither option touches the estimates.
+    method = ps.MMPK(covariates=[*covariates, *columns], standard_errors=None, calibrate=False)
+    fit = ps.fit(model, records.assign(**columns), method, threads=1, progress=False)
+    table = fit.estimates
+    sds = table["estimate"][table.index.str.startswith("iiv_sd") & ~table["fixed"]]
+    return sds, judge_effects(fit, name) if name in hidden.EFFECTS else {}

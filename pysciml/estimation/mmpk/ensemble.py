@@ -6,8 +6,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from pysciml.estimation.mmpk.encoders import fill_in
-
 FOLDS = 5
 _HIDDEN = 16
 _RATE = 0.02
@@ -42,9 +40,14 @@ class Ensemble(nn.Module):
 
     def forward(self, covariates: Tensor) -> Tensor:
         """Return each member's shifts [member, subject, eta]."""
-        x = fill_in(covariates, self.fill)
-        units = torch.baddbmm(self.bias, x, self.hidden).tanh()
-        return (self.intercept + x @ self.linear + units @ self.output) * self.sds
+        # All members share one product, with the subjects innermost, which is over twice as fast.
+        weights, missing = torch.cat([self.hidden, self.linear], 2).mT, covariates.isnan()
+        sums = weights.flatten(0, 1) @ covariates.nan_to_num().T
+        if missing.any():
+            sums = sums.addmm((weights * self.fill).flatten(0, 1), missing.T.to(sums.dtype))
+        hidden, linear = sums.unflatten(0, (len(self), -1)).split([_HIDDEN, len(self.sds)], 1)
+        shifts = linear + self.output.mT @ (hidden + self.bias.mT).tanh_()
+        return ((shifts + self.intercept.mT) * self.sds[:, None]).mT
 
     def size(self) -> Tensor:
         """Return for each member a cost that favours few covariates, acting on few parameters."""

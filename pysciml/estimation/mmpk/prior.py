@@ -33,11 +33,13 @@ def train_prior(
     problem: Problem, theta: Tensor, posterior: Gaussian, covariates: Tensor, sds: Tensor
 ) -> Prior | None:
     """Return networks at the penalty that suits held-out subjects best, if it clearly beats having none."""
-    pull, curvature = (x.float() for x in _quadratic_likelihood(problem, theta, posterior))
+    pull, curvature = _quadratic_likelihood(problem, theta, posterior)
+    pull, curvature = (x.movedim(0, -1).float().contiguous() for x in (pull, curvature / 2))
 
     def gains(shifts: Tensor) -> Tensor:
-        shifts = shifts - shifts.mean(1, keepdim=True)
-        return (shifts * (pull - torch.einsum("msi,sij->msj", shifts, curvature) / 2)).sum(2)
+        """Return the log likelihood [member, subject] that the shifts gain, once they are centred."""
+        shifts = shifts.mT - shifts.mT.mean(2, keepdim=True)
+        return (shifts * (pull - (curvature * shifts[:, None]).sum(2))).sum(1)
 
     def train(penalties: Tensor, held_out: Tensor) -> Ensemble:
         return train_ensemble(covariates, sds, penalties, lambda s, _: -(gains(s) * ~held_out).sum(), _STEPS)
