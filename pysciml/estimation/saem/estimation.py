@@ -204,13 +204,17 @@ def estimate(
         result = result._replace(
             uncertainty=assess_by_sampling(problem, result.theta, result.effects, steps, kind)
         )
-    failure = "" if converged else f"SAEM had not settled by max_iterations={iterations}."
-    if converged and is_far_from_maximum(problem, result.uncertainty.promised):
-        failure = "SAEM settled where the importance-sampled likelihood is still rising."
-    if failure:
-        result.notes.append(
-            f"{failure} Fit again from this fit, or with more chains. These are not final estimates."
+    failure = ""
+    if not converged:
+        # A new fit starts new chains, and so loses the tails that these have filled.
+        failure = f"SAEM had not settled by max_iterations={iterations}. Raise that, or use more chains."
+    elif is_far_from_maximum(problem, result.uncertainty.promised):
+        failure = (
+            "SAEM settled where the importance-sampled likelihood is still rising. "
+            "Fit again from this fit, or with more chains."
         )
+    if failure:
+        result.notes.append(f"{failure} These are not final estimates.")
     return result._replace(converged=not failure)
 
 
