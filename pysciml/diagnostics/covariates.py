@@ -23,7 +23,8 @@ from pysciml.estimation.mmpk.refined import RefinedPredictor
 from pysciml.estimation.result import Fit
 
 _LEAST_SHARE = 1  # in percent
-_FEWEST_PATIENTS, _FEW_NUMBERS, _MOST_DRAWN = 10, 4, 24
+FEWEST_PATIENTS = 10
+_FEW_NUMBERS, _MOST_DRAWN = 4, 24
 _REACH = 2.1  # Student's t for 95%, on the 16 degrees of freedom of four repeats of five folds
 _SCALES = {"lognormal": "Factor on {}", "logitnormal": "Factor on the odds of {}", "normal": "Change in {}"}
 _COLOURS = (style.BLUE, style.RED, style.GREEN, style.PURPLE, style.ORANGE, style.SKY)
@@ -49,8 +50,8 @@ def covariate_effects(
             "This fit has no covariate network. Fit with ps.MMPK(covariates=[...]), or look for trends with "
             "ps.random_effects(fit).plot_covariates()."
         )
-    if problem.data.n_subjects < _FEWEST_PATIENTS:
-        raise DataError(f"{problem.data.source} has under {_FEWEST_PATIENTS} patients. Give a whole cohort.")
+    if problem.data.n_subjects < FEWEST_PATIENTS:
+        raise DataError(f"{problem.data.source} has under {FEWEST_PATIENTS} patients. Give a whole cohort.")
     encoder, ensemble = predictor.networks.encoder, predictor.networks.prior
     covariates, parameters = encoder.covariates, fit.model.random_effects
     names, features = list(covariates.levels), covariates.baseline(problem.data).numpy()

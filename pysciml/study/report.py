@@ -16,6 +16,7 @@ from pysciml.data.dataset import show
 from pysciml.data.reading import DataSource
 from pysciml.diagnostics.bins import Bins
 from pysciml.diagnostics.bvpc import bvpc
+from pysciml.diagnostics.covariates import FEWEST_PATIENTS, covariate_effects
 from pysciml.diagnostics.design import Plan
 from pysciml.diagnostics.effects import random_effects, read_covariates
 from pysciml.diagnostics.goodness import goodness_of_fit
@@ -74,6 +75,8 @@ def report(
             fit, log, prediction_corrected=corrected, nominal=nominal, schedule=schedule, **checks
         ),
         *_individual_checks(fit, samples, log, **shared),
+        *_learned_effects(fit, samples),
+        *_training(fit),
     ]
     return write_page(
         path,
@@ -158,6 +161,21 @@ def _individual_checks(fit: Fit, samples: Samples, log: bool, **options: Any) ->
         [*effects.notes, *crowded],
         {"Distributions": effects.summary, "Trends with covariates": effects.trends},
     )
+
+
+def _learned_effects(fit: Fit, samples: Samples) -> Iterator[Section]:
+    if samples.problem.offsets.any() and samples.data.n_subjects >= FEWEST_PATIENTS:
+        effects = covariate_effects(fit, samples.data)
+        yield Section(
+            "Learned covariate effects",
+            "Each curve is against the average patient. Its dots show where the patients are.",
+            [effects.plot_importance(), *([effects.plot()] if effects.table["matters"].any() else [])],
+            effects.notes,
+            {"Variance explained (%)": effects.summary.reset_index(), "By covariate (%)": effects.table},
+        )
+
+
+def _training(fit: Fit) -> Iterator[Section]:
     if len(fit.training) > 1:
         yield Section(
             "Training", "The figures that the method recorded as it ran.", [training_curves(fit).plot()]

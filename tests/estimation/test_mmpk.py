@@ -1,4 +1,4 @@
-"""MMPK() on the virtual cohorts, and its covariate network."""
+"""MMPK() on the virtual cohorts."""
 
 import numpy as np
 import pandas as pd
@@ -57,47 +57,6 @@ def test_a_seed_gives_one_result_whatever_the_threads(julia, method):
     assert all(one.equals(two) for one, two in zip(*results, strict=True))
 
 
-def hidden_effect(covariates):
-    return 0.3 * covariates["X"] ** 2 + 0.5 * (covariates["GROUP"] == "b")
-
-
-def test_the_network_finds_an_effect_that_nobody_wrote_down(julia, level_model, level_records):
-    def cohort(n, seed):
-        rng = np.random.default_rng(seed)
-        covariates = {
-            "X": rng.uniform(-2, 2, n),
-            "GROUP": rng.choice(list("abc"), n),
-            "DECOY": rng.normal(size=n),
-        }
-        logs = (hidden_effect(covariates) + rng.normal(0, 0.2, n))[:, None] + rng.normal(0, 0.2, (n, 3))
-        covariates["DECOY"][::7] = np.nan
-        return level_records(logs, **covariates)
-
-    method = ps.MMPK(covariates=["X", "GROUP", "DECOY"], epochs=10, standard_errors=None)
-    fit, unseen = ps.fit(level_model, cohort(400, 0), method, progress=False), ps.read_dataset(cohort(200, 1))
-    error = np.log(fit.predict(unseen, "covariates")["prediction"]) - hidden_effect(unseen.observations)
-    assert hidden_effect(unseen.observations).std() > 0.4
-    assert np.sqrt((error**2).mean()) < 0.08
-    assert fit.estimates.loc["iiv_sd(LEVEL)", "estimate"] == pytest.approx(0.2, rel=0.15)
-    simulated = np.log(fit.simulate(unseen, replicates=100).groupby("observation")["individual"].median())
-    assert np.corrcoef(simulated, hidden_effect(unseen.observations))[0, 1] > 0.95
-    with pytest.raises(ps.DataError, match=r"subject 0\): GROUP is 'd'"):
-        fit.predict(unseen.records.assign(GROUP="d"))
-
-
-def test_noise_covariates_do_not_soak_up_omega(julia, level_model, level_records):
-    rng = np.random.default_rng(0)
-    noise = {f"NOISE{i}": rng.normal(size=60) for i in range(10)}
-    records = level_records(rng.normal(0, 0.3, (60, 1)) + rng.normal(0, 0.2, (60, 3)), **noise)
-    plain, noisy = (
-        ps.fit(
-            level_model, records, ps.MMPK(covariates=names, epochs=10, standard_errors=None), progress=False
-        )
-        for names in ([], noise)
-    )
-    assert_allclose(noisy.omega, plain.omega, rtol=0.05)
-
-
 def test_progress_goes_to_standard_error(julia, level_model, level_records, capsys):
     records = level_records(np.random.default_rng(0).normal(size=(5, 3)))
     ps.fit(level_model, records, ps.MMPK(epochs=2))
@@ -134,14 +93,9 @@ def test_a_patient_unlike_the_fitted_ones_is_named(fluorouracil_fit, recwarn):
     for call in (fluorouracil_fit.predict, fluorouracil_fit.simulate):
         with pytest.warns(ps.ExtrapolationWarning, match=r"subject 1\): WT is 10, far outside the fitted"):
             call(patient.assign(WT=10))
+    oldest = fluorouracil_fit.data.records["AGE"].max()
+    with pytest.warns(ps.ExtrapolationWarning, match=rf"a little beyond.*AGE is {oldest + 1:g}, outside the"):
+        fluorouracil_fit.predict(patient.assign(AGE=oldest + 1))
     # The linear effect of BSA would make this child's clearance negative.
     with pytest.raises(ps.SolveError, match=r"subject 1\).*not positive"):
         fluorouracil_fit.predict(patient.assign(BSA=0.5))
-
-
-def test_an_effect_that_the_data_say_nothing_of_gets_no_shift(julia):
-    model = ps.models.fluorouracil.with_values({"BSA_ON_CL": 0}, fix=["BSA_ON_CL"])
-    method = ps.MMPK(covariates=["BSA", "SEX"], categorical=["SEX"], epochs=5, standard_errors=None)
-    fit = ps.fit(model, ps.cohorts.fluorouracil(150, seed=1), method, progress=False)
-    clearance, volume = fit.bind()[0].offsets.std(0)
-    assert volume < 0.05 < clearance

@@ -101,8 +101,10 @@ def test_every_released_format_still_opens(name):
     assert (fit.ofv, fit.estimates["estimate"].to_dict()) == (expected["ofv"], expected["estimates"])
     assert fit.model.values == expected["estimates"]
     # A median of draws may move by their Monte Carlo error when the sampler changes.
-    predictions = fit.predict(pd.DataFrame(expected["patients"]))["prediction"]
-    assert_allclose(predictions, expected["predictions"], rtol=0.01)
+    table = fit.predict(pd.DataFrame(expected["patients"]))
+    assert_allclose(table["prediction"], expected["predictions"], rtol=0.01)
+    if "upper" in expected:
+        assert_allclose(table["upper"], expected["upper"], rtol=0.03)
 
 
 def test_patients_are_left_out_unless_asked_for(focei_fit, tmp_path):
@@ -181,7 +183,7 @@ def test_no_flipped_byte_or_cut_gives_another_fit(focei_fit, saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda plain: plain.update(format=2, pysciml="9.0"), r"format 2, from pysciml 9.0.*Upgrade"),
+        (lambda plain: plain.update(format=99, pysciml="9.0"), r"format 99, from pysciml 9.0.*Upgrade"),
         (lambda plain: plain.pop("estimates"), "damaged.*estimates"),
         (lambda plain: plain["model"]["nodes"].append(["system", [], "ls", []]), "damaged"),
         (lambda plain: plain["model"]["nodes"].append(["number", [], "exit()", []]), "damaged"),

@@ -1,0 +1,126 @@
+"""What MMPK's covariate network finds in simulated patients, and how `covariate_effects` shows it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import pysciml as ps
+from pysciml.diagnostics.attribution import level_effects, numeric_curve, variance_shares
+
+
+def hidden_effect(covariates):
+    return 0.3 * covariates["X"] ** 2 + 0.5 * (covariates["GROUP"] == "b")
+
+
+@pytest.fixture(scope="module")
+def cohort(level_records):
+    def records(n, seed):
+        rng = np.random.default_rng(seed)
+        covariates = {
+            "X": rng.uniform(-2, 2, n),
+            "GROUP": rng.choice(list("abc"), n),
+            "DECOY": rng.normal(size=n),
+        }
+        logs = (hidden_effect(covariates) + rng.normal(0, 0.2, n))[:, None] + rng.normal(0, 0.2, (n, 3))
+        covariates["DECOY"][::7] = np.nan
+        return level_records(logs, **covariates)
+
+    return records
+
+
+@pytest.fixture(scope="module")
+def fit(julia, level_model, cohort):
+    method = ps.MMPK(covariates=["X", "GROUP", "DECOY"], epochs=10, standard_errors=None)
+    return ps.fit(level_model, cohort(400, 0), method, progress=False)
+
+
+@pytest.mark.filterwarnings("ignore::pysciml.ExtrapolationWarning")
+def test_the_network_finds_an_effect_that_nobody_wrote_down(fit, cohort):
+    unseen = ps.read_dataset(cohort(200, 1))
+    error = np.log(fit.predict(unseen, "covariates")["prediction"]) - hidden_effect(unseen.observations)
+    assert hidden_effect(unseen.observations).std() > 0.4
+    assert np.sqrt((error**2).mean()) < 0.08
+    assert fit.estimates.loc["iiv_sd(LEVEL)", "estimate"] == pytest.approx(0.2, rel=0.15)
+    simulated = np.log(fit.simulate(unseen, replicates=100).groupby("observation")["individual"].median())
+    assert np.corrcoef(simulated, hidden_effect(unseen.observations))[0, 1] > 0.95
+    with pytest.raises(ps.DataError, match=r"subject 0\): GROUP is 'd'"):
+        fit.predict(unseen.records.assign(GROUP="d"))
+
+
+def test_the_effects_are_the_simulated_ones(fit):
+    effects = ps.covariate_effects(fit)
+    # X^2 has variance 64/45 over -2 to 2, and a third of the patients are in group b.
+    variances = pd.Series({"X": 0.09 * 64 / 45, "GROUP": 0.25 * 2 / 9, "DECOY": 0})
+    table = effects.table.set_index("covariate")
+    assert table["matters"].to_dict() == {"X": True, "GROUP": True, "DECOY": False}
+    assert_allclose(table["explained"], 100 * variances / (variances.sum() + 0.04), atol=5)
+    assert effects.summary["explained"]["LEVEL"] == pytest.approx(table["explained"].sum())
+    curve = effects.curves.query("covariate == 'X'")
+    truth = np.exp(0.3 * (curve["value"].astype(float) ** 2 - 4 / 3))
+    # The two ends are single patients, where the penalty flattens the curve and the band is widest.
+    assert_allclose(curve["effect"][1:-1], truth[1:-1], rtol=0.1)
+    assert truth.between(curve["lower"], curve["upper"]).mean() > 0.7
+    a, b, c = effects.curves.query("covariate == 'GROUP'")["effect"]
+    assert_allclose([b / a, c / a], [np.exp(0.5), 1], rtol=0.08)
+    assert [axes.get_xlabel() for axes in effects.plot().axes] == ["X", "GROUP"]
+    assert "DECOY" not in str(effects)
+    assert len(effects.plot_importance().axes[0].patches) == 3
+
+
+def test_each_group_gets_its_own_curves(fit):
+    curves = ps.covariate_effects(fit, by="group").curves
+    assert set(curves["group"]) == {"GROUP a", "GROUP b", "GROUP c"}
+    assert set(curves["covariate"]) == {"X", "DECOY"}
+    with pytest.raises(ValueError, match=r"by is 'GRUOP'.*GROUP"):
+        ps.covariate_effects(fit, by="GRUOP")
+
+
+def test_a_saved_network_shows_the_same_effects(fit, tmp_path):
+    loaded = ps.load(fit.save(tmp_path / "a.fit"))
+    assert ps.covariate_effects(loaded, fit.data).curves.equals(ps.covariate_effects(fit).curves)
+
+
+def test_noise_covariates_do_not_soak_up_omega(julia, level_model, level_records):
+    rng = np.random.default_rng(0)
+    noise = {f"NOISE{i}": rng.normal(size=60) for i in range(10)}
+    records = level_records(rng.normal(0, 0.3, (60, 1)) + rng.normal(0, 0.2, (60, 3)), **noise)
+    plain, noisy = (
+        ps.fit(
+            level_model, records, ps.MMPK(covariates=names, epochs=10, standard_errors=None), progress=False
+        )
+        for names in ([], noise)
+    )
+    assert_allclose(noisy.omega, plain.omega, rtol=0.05)
+    assert not ps.covariate_effects(noisy).table["matters"].any()
+    with pytest.raises(ps.ModelError, match="no covariate network"):
+        ps.covariate_effects(plain)
+
+
+def test_an_effect_that_the_data_say_nothing_of_gets_no_shift(julia):
+    model = ps.models.fluorouracil.with_values({"BSA_ON_CL": 0}, fix=["BSA_ON_CL"])
+    method = ps.MMPK(covariates=["BSA", "SEX"], categorical=["SEX"], epochs=5, standard_errors=None)
+    fit = ps.fit(model, ps.cohorts.fluorouracil(150, seed=1), method, progress=False)
+    clearance, volume = fit.bind()[0].offsets.std(0)
+    assert volume < 0.05 < clearance
+
+
+def test_an_interaction_is_split_between_its_covariates():
+    features = np.random.default_rng(0).normal(size=(4000, 4))
+    shares = variance_shares(lambda x: (x[:, 0] * x[:, 1] + x[:, 2])[None, :, None], features, np.arange(4))
+    assert_allclose(shares[0, :, 0], [0.5, 0.5, 1, 0], atol=0.08)
+
+
+def test_a_curve_asks_nothing_of_patients_who_cannot_exist():
+    age = np.random.default_rng(0).uniform(0, 1, 500)
+
+    def function(x):
+        return np.where(abs(x[:, 0] - x[:, 1]) < 0.1, 2 * x[:, 0], np.nan)[None, :, None]
+
+    values, curve = numeric_curve(function, np.column_stack([age, age]), 0)
+    assert_allclose(curve[0, :, 0], 2 * (values - age.mean()))
+
+
+def test_levels_are_set_against_the_average_patient():
+    features = np.eye(2)[[0, 0, 0, 1]]
+    assert_allclose(level_effects(lambda x: 4 * x[None, :, 1:], features, np.arange(2)).ravel(), [-1, 3])
