@@ -83,6 +83,12 @@ def fit(
     reading: Reading,
     solving: Solving,
     threads: Threads = None,
+    device: Annotated[
+        str,
+        option(
+            "NAME", "For the PyTorch engine and mmpk's encoder, as in cuda. Untested on a GPU.", "Solving"
+        ),
+    ] = "cpu",
 ) -> None:
     """Estimate a model's population values, and save the fit."""
     outputs = Outputs(
@@ -96,7 +102,7 @@ def fit(
     how = method.build(start)
     if isinstance(start, ps.Fit):
         remark(f"Going on from {source.path} with {how!r}\n")
-    result = ps.fit(start, reading.read(data), how, threads=threads, **vars(solving))
+    result = ps.fit(start, reading.read(data), how, threads=threads, device=device, **vars(solving))
     if result.interrupted:
         # Ctrl-C often means that the command was a mistake, and half a fit is no replacement for a whole one.
         outputs.keep_earlier()

@@ -17,6 +17,7 @@ from pysciml.estimation.flip_flop import is_flip_flop, is_intended, mirrored
 from pysciml.estimation.individuals import sampled_occasions, shrinkage
 from pysciml.estimation.marginal import sample_ofv
 from pysciml.estimation.maximisation import natural_steps
+from pysciml.estimation.mmpk.options import MMPK, PublishedMMPK
 from pysciml.estimation.outcome import Method, Outcome
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.problem import Cases, Problem
@@ -24,6 +25,7 @@ from pysciml.estimation.result import Fit, SolverOptions
 from pysciml.estimation.table import condition_number, natural_covariance, tabulate_estimates
 from pysciml.language.model import Model
 from pysciml.language.residual import Fixed
+from pysciml.solvers.device import CPU, choose_device
 
 _DECISIVE = 2  # in OFV for each subject: what the side that was not expected must gain to be chosen
 _INTERRUPTED = (
@@ -41,6 +43,7 @@ def fit(
     rtol: float | None = None,
     atol: float | None = None,
     threads: int | None = None,
+    device: str | torch.device = "cpu",
     progress: bool = True,
 ) -> Fit:
     """Estimate a model's population values from data. A seed gives one Fit on any number of threads.
@@ -51,6 +54,9 @@ def fit(
         model: A model at its initial values, or an earlier Fit to start from its estimates.
         method: Such as ``ps.FOCEI()``, ``ps.SAEM()`` or ``ps.MMPK(covariates=["WT", "AGE"])``.
         engine, algorithm, rtol, atol, threads: As for `Solver`. An earlier Fit passes on its own.
+        device: Where the PyTorch engine solves and MMPK's encoder trains, such as "cuda". With
+            engine="julia" only the encoder goes there. The Fit is on the CPU, and keeps no device. This has
+            never been run on a GPU.
         progress: Whether to show each stage on standard error.
     """
     if isinstance(method, type) or not hasattr(method, "estimate"):
@@ -60,7 +66,13 @@ def fit(
     )
     given = {"engine": engine, "algorithm": algorithm, "rtol": rtol, "atol": atol, "threads": threads}
     options = options._replace(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
-    problem = Problem(options.solver(model, data))
+    device = choose_device(device)
+    if device != CPU and options.engine == "julia" and not isinstance(method, MMPK | PublishedMMPK):
+        raise ValueError(
+            f"Nothing would run on {str(device)!r}: the Julia engine solves on the CPU, and {method} has no "
+            "encoder. Use engine='torch', or leave out device."
+        )
+    problem = _pose(model, data, options, device)
     options = options._replace(engine=problem.solver.engine)
     _check(problem)
     with reproducible(method.seed), torch.enable_grad(), progress_lines(progress) as report:
@@ -68,6 +80,10 @@ def fit(
         if theta is not None and is_flip_flop(problem, theta):
             return _settle_flip_flop(problem, theta, result, method, report)
         return result
+
+
+def _pose(model: Model, data: DataSource, options: SolverOptions, device: torch.device) -> Problem:
+    return Problem(options.solver(model, data, CPU if options.engine == "julia" else device), device)
 
 
 def _settle_flip_flop(problem: Problem, theta: Tensor, result: Fit, method: Method, report: Report) -> Fit:
@@ -79,7 +95,7 @@ def _settle_flip_flop(problem: Problem, theta: Tensor, result: Fit, method: Meth
         if start is None:
             return result
         report.so_far = None
-        second = Problem(options.solver(start, problem.data))
+        second = _pose(start, problem.data, options, problem.encoder_device)
         other, other_theta = _estimate(second, method, options, report)
         if other.interrupted:
             raise KeyboardInterrupt

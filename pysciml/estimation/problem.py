@@ -16,6 +16,7 @@ from pysciml.estimation.likelihood import Derivatives, Observations, Residuals
 from pysciml.estimation.population import LINKS, Population
 from pysciml.language.model import Parameter
 from pysciml.language.residual import Fixed
+from pysciml.solvers.device import CPU
 from pysciml.solvers.interface import Input, Solution, Variation
 from pysciml.solvers.solver import Solver
 
@@ -71,9 +72,10 @@ class Problem:
     Attributes:
         offsets: [subject, eta]: what a covariate network adds to each subject's typical values.
         fills: Per-subject values that replace a covariate.
+        encoder_device: Where an encoder trains. Every tensor here is on the CPU.
     """
 
-    def __init__(self, solver: Solver) -> None:
+    def __init__(self, solver: Solver, encoder_device: torch.device = CPU) -> None:
         self.solver, self.schedule, self.data = solver, solver.schedule, solver.data
         self.population = Population(solver.model)
         self.observations = Observations.read(solver.model, solver.schedule)
@@ -82,6 +84,7 @@ class Problem:
         self.n_effects = self.n_etas + self.n_occasions * len(self.population.between_occasions)
         self.offsets = torch.zeros(self.data.n_subjects, self.n_etas, dtype=torch.float64)
         self.fills: dict[str, Tensor] = {}
+        self.encoder_device = encoder_device
 
     @cached_property
     def timing_effects(self) -> list[int]:

@@ -23,6 +23,7 @@ from pysciml.estimation.prediction import Given, Predictor
 from pysciml.estimation.problem import Problem
 from pysciml.estimation.table import condition_number, format_estimates
 from pysciml.language.model import Model
+from pysciml.solvers.device import CPU
 from pysciml.solvers.solver import Solver
 
 
@@ -35,8 +36,8 @@ class SolverOptions(NamedTuple):
     atol: float = 1e-9
     threads: int | None = None
 
-    def solver(self, model: Model, data: DataSource) -> Solver:
-        return Solver(model, data, **self._asdict())
+    def solver(self, model: Model, data: DataSource, device: torch.device = CPU) -> Solver:
+        return Solver(model, data, device=device, **self._asdict())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -122,23 +122,30 @@ def as_quotient(product: sympy.Expr) -> tuple[list[sympy.Expr], list[sympy.Expr]
     return above or [sympy.S.One], below
 
 
-def evaluate(expression: sympy.Basic, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
-    """Return the expression's value, broadcast over `values`, and differentiable in them."""
+def evaluate(
+    expression: sympy.Basic, values: Mapping[str, torch.Tensor], device: torch.device | None = None
+) -> torch.Tensor:
+    """Return the expression's value, broadcast over `values`, and differentiable in them.
+
+    Its numbers are made on `device`, since CUDA divides by a CPU number through the rounded reciprocal.
+    """
     if expression.is_Symbol:
         return values[expression.name]
     if expression.is_number:
-        return torch.tensor(float(expression), dtype=torch.float64)
+        return torch.full((), float(expression), dtype=torch.float64, device=device)
     if isinstance(expression, Where):
         condition, if_true, if_false = expression.args
-        chosen = evaluate(condition, values)
+        chosen = evaluate(condition, values, device)
         return torch.where(
             chosen, _evaluate_branch(if_true, values, chosen), _evaluate_branch(if_false, values, ~chosen)
         )
     if expression.is_Mul or (expression.is_Pow and as_quotient(expression)[1]):
-        above, below = ([evaluate(factor, values) for factor in side] for side in as_quotient(expression))
+        above, below = (
+            [evaluate(factor, values, device) for factor in side] for side in as_quotient(expression)
+        )
         product = reduce(operator.mul, above)
         return product / reduce(operator.mul, below) if below else product
-    operands = [evaluate(operand, values) for operand in expression.args]
+    operands = [evaluate(operand, values, device) for operand in expression.args]
     if expression.is_Pow:
         base, exponent = operands
         # An empty compartment under a Hill exponent below 1 has an infinite slope but does not move.
@@ -155,6 +162,5 @@ def _evaluate_branch(
     branch: sympy.Expr, values: Mapping[str, torch.Tensor], chosen: torch.Tensor
 ) -> torch.Tensor:
     """Keep a NaN in a branch that is not chosen out of the gradient."""
-    return evaluate(
-        branch, {symbol.name: _held(values[symbol.name], ~chosen) for symbol in branch.free_symbols}
-    )
+    held = {symbol.name: _held(values[symbol.name], ~chosen) for symbol in branch.free_symbols}
+    return evaluate(branch, held, chosen.device)

@@ -18,6 +18,7 @@ from pysciml.language.system import system_of
 from pysciml.solvers.algorithms import choose_settings
 from pysciml.solvers.binding import bind_covariate, bind_occasions, bind_schedule, smallest_amount
 from pysciml.solvers.branches import find_missed_branch
+from pysciml.solvers.device import CPU, choose_device
 from pysciml.solvers.interface import FAILURE_MESSAGES, Engine, Failure, Input, Solution, Variation
 from pysciml.solvers.julia import runtime
 from pysciml.solvers.julia.engine import JuliaEngine
@@ -31,7 +32,7 @@ class Solver:
     """Call it with ``{"CL": tensor[n_subjects], ...}`` to get ``tensor[n_observations]``, in file order.
 
     Args:
-        engine: "julia", "torch", or "auto" for Julia where it is set up.
+        engine: "julia", "torch", or "auto" for Julia where it is set up and the device is the CPU.
         algorithm: "auto", "exact", "explicit" or "rosenbrock"; or DifferentialEquations.jl's "Rodas5P",
             "FBDF", "Tsit5" or "AutoTsit5", which switches between Tsit5 and Rodas5P.
         sensitivity: "forward", "adjoint" (SciMLSensitivity), or "auto" for the adjoint where that is
@@ -41,6 +42,8 @@ class Solver:
             Exact propagation works to rounding error whatever they are.
         threads: The most Julia threads to use; results do not depend on it. By default all, but one for
             equations written in Julia, which may not be safe on several.
+        device: Where the PyTorch engine solves and leaves the predictions, such as "cuda". Values may come
+            from any device. This has never been run on a GPU.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class Solver:
         rtol: float = 1e-6,
         atol: float = 1e-9,
         threads: int | None = None,
+        device: str | torch.device = "cpu",
     ) -> None:
         if not isinstance(model, Model):
             raise ModelError(
@@ -61,8 +65,9 @@ class Solver:
             )
         if threads is not None and threads < 1:
             raise ValueError("threads must be 1 or more, or None for all.")
+        self.device = choose_device(device)
         self.model, self.data = model, read_dataset(data)
-        self.engine = choose_engine(engine)
+        self.engine = choose_engine(engine, self.device)
         self.system = system_of(model)
         settings = choose_settings(self.system, self.engine, algorithm, sensitivity, rtol, atol)
         self.schedule = bind_schedule(model, self.system, self.data)
@@ -81,6 +86,7 @@ class Solver:
             settings = replace(
                 settings, atol=atol * smallest_amount(self.system, self.schedule, self._defaults)
             )
+        self._defaults = self._on_device(self._defaults)
         self._settings, self._threads = settings, threads
         self._engine = self._make_engine()
 
@@ -103,32 +109,33 @@ class Solver:
         given = dict(values or {})
         for network in self.model.networks:
             if network.name in given:
-                weights = _as_tensor(given.pop(network.name))
+                weights = _as_tensor(given.pop(network.name), self.device)
                 if weights.shape != (network.size,):
                     raise ValueError(
                         f"{network.name} has shape {tuple(weights.shape)}. Give its {network.size} weights."
                     )
                 given |= zip(network.weights, weights.unbind(), strict=True)
-        solution = self.solve(
-            self.batch, {name: self._as_input(name, value) for name, value in given.items()}
-        )
+        inputs = {name: self._as_input(name, value) for name, value in given.items()}
+        solution = self._solve(self.batch, inputs, 1)
         self.check(solution.failures)
         return solution.predictions.squeeze(1)
 
     def solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int = 1) -> Solution:
-        """For estimators: solve any subjects for several draws at once. Failures are returned, not raised."""
-        if not self.system.is_linear and torch.is_grad_enabled():
-            self._require_derivatives(
-                [name for name, source in inputs.items() if source.values.requires_grad]
-            )
-        return self._engine.solve(batch, self._complete(inputs, batch, draws), draws)
+        """For estimators: solve any subjects for several draws at once. Failures are returned, not raised.
+
+        Inputs and results are on the CPU, with the estimators' own algebra, whatever the device.
+        """
+        predictions, failures = self._solve(batch, self._receive(inputs, batch, draws), draws)
+        return Solution(predictions.cpu(), failures)
 
     def linearise(
         self, batch: Batch, inputs: Mapping[str, Input], names: Sequence[str], draws: int = 1
     ) -> tuple[Solution, torch.Tensor]:
         """As `solve`, but with the Jacobian [prediction, draw, direction] in the named inputs."""
         self._require_derivatives(names)
-        return self._engine.linearise(batch, self._complete(inputs, batch, draws), draws, names)
+        inputs = self._complete(self._receive(inputs, batch, draws))
+        (predictions, failures), jacobian = self._engine.linearise(batch, inputs, draws, names)
+        return Solution(predictions.cpu(), failures), jacobian.cpu()
 
     def tighten(self) -> bool:
         """Solve 10,000 times more closely from now on, unless that has no meaning. Return whether it will."""
@@ -156,10 +163,17 @@ class Solver:
             return np.zeros(self.data.n_records, np.int64)
         return bind_occasions(self.model.occasions, self.data)
 
+    def _solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int) -> Solution:
+        if not self.system.is_linear and torch.is_grad_enabled():
+            self._require_derivatives(
+                [name for name, source in inputs.items() if source.values.requires_grad]
+            )
+        return self._engine.solve(batch, self._complete(inputs), draws)
+
     def _make_engine(self) -> Engine:
         if self.engine == "julia":
             return JuliaEngine(self.system, self._settings, self._threads)
-        return TorchEngine(self.system, self._settings)
+        return TorchEngine(self.system, self._settings, self.device)
 
     def _require_derivatives(self, names: Sequence[str]) -> None:
         if names and self.system.jump:
@@ -180,17 +194,28 @@ class Solver:
         engine = JuliaEngine(self.system, settings, self._threads)
         return find_missed_branch(engine, self.model, self.batch, self._defaults)
 
-    def _complete(self, inputs: Mapping[str, Input], batch: Batch, draws: int) -> dict[str, Input]:
+    def _receive(self, inputs: Mapping[str, Input], batch: Batch, draws: int) -> dict[str, Input]:
         for name, source in inputs.items():
+            source.check(name, batch, draws)
+        return self._on_device(inputs)
+
+    def _on_device(self, inputs: Mapping[str, Input]) -> dict[str, Input]:
+        if self.device == CPU:
+            return dict(inputs)
+        return {
+            name: replace(source, values=source.values.to(self.device)) for name, source in inputs.items()
+        }
+
+    def _complete(self, inputs: Mapping[str, Input]) -> dict[str, Input]:
+        for name in inputs:
             if name not in self._defaults:
                 raise ModelError(
                     f"{self.model.name} has no parameter {name!r}. {suggest(name, self._defaults)}"
                 )
-            source.check(name, batch, draws)
         return {**self._defaults, **inputs}
 
     def _as_input(self, name: str, value: torch.Tensor | ArrayLike) -> Input:
-        values = _as_tensor(value)
+        values = _as_tensor(value, self.device)
         if values.shape in ((), (1,), (self.data.n_subjects,)):
             return Input(values.reshape(-1, 1))
         if values.shape != (self.data.n_records,):
@@ -204,17 +229,22 @@ class Solver:
         return Input(values, "record", Variation.PREVIOUS_VALUE if carried else Variation.NEXT_VALUE)
 
 
-def _as_tensor(value: torch.Tensor | ArrayLike) -> torch.Tensor:
+def _as_tensor(value: torch.Tensor | ArrayLike, device: torch.device) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
-        return value.to("cpu", torch.float64)
-    return torch.from_numpy(np.array(value, float))
+        return value.to(device, torch.float64)
+    return torch.from_numpy(np.array(value, float)).to(device)
 
 
-def choose_engine(engine: str) -> str:
+def choose_engine(engine: str, device: torch.device = CPU) -> str:
     if engine not in ("auto", "julia", "torch"):
         raise ValueError(f"There is no engine {engine!r}. {suggest(engine, ('auto', 'julia', 'torch'))}")
-    if engine == "torch":
-        return engine
+    if engine == "julia" and device != CPU:
+        raise ValueError(
+            f"The Julia engine solves on the CPU, not on {str(device)!r}. "
+            "Use engine='torch', or leave out device."
+        )
+    if engine == "torch" or device != CPU:
+        return "torch"
     if runtime.is_set_up():
         return "julia"
     if engine == "julia":

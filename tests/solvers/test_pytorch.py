@@ -24,7 +24,7 @@ EXPRESSIONS = [
 
 def test_a_program_gives_its_expressions_values():
     draws = torch.from_numpy(np.random.default_rng(0).uniform(0.2, 2, (4, 50)))
-    values, program = dict(zip("xypq", draws, strict=True)), Program(EXPRESSIONS, [x, y])
+    values, program = dict(zip("xypq", draws, strict=True)), Program(EXPRESSIONS, [x, y], draws.device)
     results = program.bind(program.constants(values, 50))([values["x"], values["y"]])
     for expression, result in zip(EXPRESSIONS, results, strict=True):
         assert_allclose(result, evaluate(expression, values).expand(50), rtol=1e-12, equal_nan=False)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pysciml.estimation.context import Report
-from pysciml.estimation.mmpk.encoders import PatientEncoder, TimeLSTM, affine, silenced
+from pysciml.estimation.mmpk.encoders import PatientEncoder, TimeLSTM, affine, on_device, silenced
 from pysciml.estimation.mmpk.epochs import run_epochs
 from pysciml.estimation.mmpk.features import Covariates, Scaler, Visits
 from pysciml.estimation.problem import Cases, Problem
@@ -94,6 +94,13 @@ def train_encoder(
     problem: Problem, encoder: Encoder, steps: Tensor, epochs: int, report: Report
 ) -> tuple[Tensor, pd.DataFrame]:
     """Train until held-out subjects stop gaining, and return theta and the losses for each subject."""
+    with on_device(encoder.network, problem.encoder_device):
+        return _train(problem, encoder, steps, epochs, report)
+
+
+def _train(
+    problem: Problem, encoder: Encoder, steps: Tensor, epochs: int, report: Report
+) -> tuple[Tensor, pd.DataFrame]:
     population, features = problem.population, encoder.read(problem)
     everyone = Cases.whole(problem.schedule)
     sampled = np.flatnonzero(features.visits.known(everyone)[1])

@@ -1,7 +1,12 @@
-"""The encoders' layers: from covariates and visits to the mean and log variance of the random effects."""
+"""The encoders' layers: from covariates and visits to the mean and log variance of the random effects.
+
+An encoder takes a batch from the CPU and returns its results there, wherever its weights are.
+"""
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,8 +15,19 @@ from torch import Tensor, nn
 from pysciml.data.schedule import ragged
 
 
+@contextmanager
+def on_device(network: nn.Module, device: torch.device) -> Iterator[None]:
+    """Train there, and bring the weights back however that ends, since a Fit holds only CPU tensors."""
+    try:
+        network.to(device)
+        yield
+    finally:
+        network.cpu()
+
+
 def fill_in(values: Tensor, fill: Tensor) -> Tensor:
-    """Put learned values in the place of missing ones."""
+    """Put learned values in the place of missing ones. The result is on the device of `fill`."""
+    values = values.to(fill.device)
     return torch.where(values.isnan(), fill, values)
 
 
@@ -48,7 +64,7 @@ class TimeLSTM(nn.Module):
 
         The longest come first and each drops out as it ends, so there is no padding to read.
         """
-        hidden = memory = features.new_zeros(len(counts), self.cell.hidden_size)
+        hidden = memory = self.fill.new_zeros(len(counts), self.cell.hidden_size)
         if not counts.any():
             return hidden
         sequence, step = ragged(counts)
@@ -56,7 +72,7 @@ class TimeLSTM(nn.Module):
         number = (counts[sequence] - 1 - step if self.as_published else step)[order]
         visit, sizes = first[sequence[order]] + number, np.bincount(step).tolist()
         inputs = fill_in(features[visit], self.fill[np.minimum(number, len(self.fill) - 1)])
-        fading = 1 / torch.log(math.e + gaps[visit, None]) - 1
+        fading = 1 / torch.log(math.e + gaps[visit, None].to(inputs.device)) - 1
 
         finished = []
         for x, fade in zip(inputs.split(sizes), fading.split(sizes), strict=True):
@@ -85,7 +101,8 @@ class PatientEncoder(nn.Module):
         self, covariates: Tensor, features: Tensor, gaps: Tensor, first: np.ndarray, counts: np.ndarray
     ) -> tuple[Tensor, ...]:
         static = self.static(fill_in(covariates, self.static_fill))
-        return self.projection(torch.cat([static, self.visits(features, gaps, first, counts)], 1)).chunk(2, 1)
+        joined = torch.cat([static, self.visits(features, gaps, first, counts)], 1)
+        return self.projection(joined).cpu().chunk(2, 1)
 
 
 class SampleEncoder(nn.Module):
@@ -104,4 +121,4 @@ class SampleEncoder(nn.Module):
         )
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        return self.layers(fill_in(features, self.fill)).chunk(2, 1)
+        return self.layers(fill_in(features, self.fill)).cpu().chunk(2, 1)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pysciml.errors import ModelError
 from pysciml.estimation.context import Report
-from pysciml.estimation.mmpk.encoders import SampleEncoder
+from pysciml.estimation.mmpk.encoders import SampleEncoder, on_device
 from pysciml.estimation.mmpk.epochs import run_epochs
 from pysciml.estimation.mmpk.features import Covariates
 from pysciml.estimation.mmpk.subjects import Patients, Reading, Samples, Subjects
@@ -108,9 +108,10 @@ def estimate(problem: Problem, preset: Preset, epochs: int, report: Report) -> O
     subjects = kind(problem, Reading(covariates, preset.biomarkers, preset.standardise))
     subjects.prepare(len(etas), preset.batch)
     weights = torch.where(fitted, preset.fit_weight / (observed + preset.floor), 0)
-    theta, informed, training, stopped = _train(
-        preset, subjects, etas, observed.nan_to_num(), weights, epochs, report
-    )
+    with on_device(subjects.network, problem.encoder_device):
+        theta, informed, training, stopped = _train(
+            preset, subjects, etas, observed.nan_to_num(), weights, epochs, report
+        )
 
     # The method learns no Omega. The paper pools the encoder's posteriors into independent normals.
     with torch.no_grad():

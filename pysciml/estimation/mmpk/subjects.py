@@ -178,7 +178,7 @@ class Patients(Subjects):
         return torch.from_numpy(self._visits.known(cases)[1] > 0), mean, log_variance.exp()
 
     def fill_covariates(self) -> None:
-        fill = self.network.static_fill
+        fill = self.network.static_fill.cpu()
         self.problem.fills = {name: fill_in(self._static[:, i], fill[i]) for name, i in self._lacking.items()}
 
     def _encode(self, cases: Cases) -> tuple[Tensor, Tensor]:

@@ -65,10 +65,10 @@ class Trains:
     @property
     def infused(self) -> np.ndarray:
         """The compartments that any train infuses."""
-        return np.unique(self.compartment[(self.duration > 0).numpy()])
+        return np.unique(self.compartment[(self.duration > 0).cpu().numpy()])
 
     def target(self, n_states: int) -> torch.Tensor:
-        return torch.eye(n_states, dtype=torch.float64)[self.compartment]
+        return torch.eye(n_states, dtype=torch.float64, device=self.time.device)[self.compartment]
 
 
 def prescribe(rows: Rows) -> Trains:
@@ -77,8 +77,7 @@ def prescribe(rows: Rows) -> Trains:
     records = rows.records[row]
     compartment = records["compartment"].astype(np.int64) - 1
     time, given, coded, timed, interval = (
-        torch.from_numpy(records[field].copy())
-        for field in ("time", "amount", "rate", "duration", "interval")
+        rows.tensor(records[field].copy()) for field in ("time", "amount", "rate", "duration", "interval")
     )
     lag, bioavailability, duration, rate = (
         rows.option(name, row)[np.arange(len(row)), compartment]
@@ -94,9 +93,9 @@ def prescribe(rows: Rows) -> Trains:
     }
 
     # A constant infusion is back-to-back infusions of any length, of which the last ends at the row.
-    steady = torch.from_numpy(records["steady"] > 0)
+    steady = rows.tensor(records["steady"] > 0)
     endless = steady & (interval == 0)
-    last = np.where(endless, -1, records["additional"])
+    last = np.where(endless.cpu().numpy(), -1, records["additional"])
     start = time + lag.masked_fill(endless, 0)
     interval = interval.masked_fill(interval == 0, 1)
     amount = torch.where(endless, rate, bioavailability * given)
@@ -104,11 +103,11 @@ def prescribe(rows: Rows) -> Trains:
         torch.where(coded == -2, duration, amount / rate),
         torch.where(coded == -2, amount / duration, rate),
     )
-    too_short = duration <= _SHORTEST_INFUSION * (start.abs() + torch.from_numpy(last) * interval)
+    too_short = duration <= _SHORTEST_INFUSION * (start.abs() + rows.tensor(last) * interval)
     bolus = (coded == 0) | (too_short & ~endless)
     duration, rate = duration.masked_fill(bolus, 0), rate.masked_fill(bolus, 0)
     faults[Failure.TOO_MANY_CYCLES] = steady & (start - time + duration > _MAX_CYCLES_PENDING * interval)
     for failure, where in faults.items():
         rows.fail(row, where, failure)
     trains = Trains(row, compartment, last, time, start, interval, amount, duration, rate)
-    return trains.take(np.flatnonzero(~torch.stack(list(faults.values())).any(0).numpy()))
+    return trains.take(np.flatnonzero(~torch.stack(list(faults.values())).any(0).cpu().numpy()))

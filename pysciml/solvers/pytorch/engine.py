@@ -24,8 +24,10 @@ _ENTRIES_AT_ONCE = {"exact": 2_000_000, "explicit": 20_000_000}
 
 
 class TorchEngine:
-    def __init__(self, system: System, settings: Settings) -> None:
-        self._system, self._settings = system, settings
+    """Its inputs and its results are on `device`."""
+
+    def __init__(self, system: System, settings: Settings, device: torch.device) -> None:
+        self._system, self._settings, self._device = system, settings, device
         self.algorithm, self.remark = settings.algorithm, ""
 
     def solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int, copies: int = 1) -> Solution:
@@ -64,9 +66,9 @@ class TorchEngine:
         return plain, jacobian.reshape(len(predictions), draws, copies)[..., :directions]
 
     def _solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int, copies: int) -> Solution:
-        rows = Rows(self._system, self._settings, batch, inputs, draws, copies)
+        rows = Rows(self._system, self._settings, batch, inputs, draws, copies, self._device)
         observed = np.flatnonzero(rows.records["endpoint"])
-        predictions = torch.zeros(len(observed), dtype=torch.float64)
+        predictions = torch.zeros(len(observed), dtype=torch.float64, device=self._device)
         if len(observed):
             trains = prescribe(rows)
             events = order_events(rows, trains)
@@ -78,12 +80,12 @@ class TorchEngine:
                 values = rows.inputs(row) | dict(
                     zip(self._system.states, amounts[row].unbind(1), strict=True)
                 )
-                values[TIME] = torch.from_numpy(rows.records["time"][row])
+                values[TIME] = rows.tensor(rows.records["time"][row])
                 values[TIME_AFTER_DOSE] = values[TIME] - events.dosed_at[events.of_row[row]]
-                own = evaluate(prediction, values).expand(len(row))
-                predictions = predictions.index_copy(0, torch.from_numpy(which), own)
+                own = evaluate(prediction, values, self._device).expand(len(row))
+                predictions = predictions.index_copy(0, rows.tensor(which), own)
         rows.fail(observed, ~predictions.isfinite(), Failure.NOT_FINITE)
-        predictions = predictions.masked_fill(torch.from_numpy(rows.failures[rows.job[observed], 0] != 0), 1)
+        predictions = predictions.masked_fill(rows.tensor(rows.failures[rows.job[observed], 0] != 0), 1)
         first = batch.spans[batch.owner, 2] * draws + batch.position
         layout = first[:, None] + batch.counts[batch.owner][:, None] * np.arange(draws)
         return Solution(predictions[layout], rows.failures.reshape(len(batch), draws, 2))
@@ -98,30 +100,29 @@ def _tile(source: Input, draws: int, copies: int) -> Input:
 
 def _seed(source: Input, draws: int, copies: int, first: int) -> Input:
     """Give each copy of a tiled input a derivative of 1 in its own direction, counted from `first`."""
-    values, direction = source.values, torch.arange(copies).repeat(draws) - first
+    values, direction = source.values, np.tile(np.arange(copies), draws) - first
     if source.axis == "member":
         seeds = direction == 0
     elif source.axis == "occasion":
-        seeds = direction[:, None] == torch.arange(source.n_directions)
+        seeds = direction[:, None] == np.arange(source.n_directions)
     elif source.groups is None:
         return source
     else:
         values = values[:, None].repeat(1, draws * copies)
-        seeds = (torch.from_numpy(source.groups)[:, None] == direction) & (direction >= 0)
-    return replace(source, values=forward_ad.make_dual(values, seeds.expand_as(values).double().contiguous()))
+        seeds = (source.groups[:, None] == direction) & (direction >= 0)
+    tangent = torch.from_numpy(seeds).to(values).expand_as(values).contiguous()
+    return replace(source, values=forward_ad.make_dual(values, tangent))
 
 
 def _amounts_after_events(rows: Rows, trains: Trains, events: Events) -> torch.Tensor:
     # Imported only when needed, since torchode is slow to load.
     algorithm = import_module(".exact" if rows.settings.algorithm == "exact" else ".stepped", __package__)
     fresh = np.flatnonzero(rows.restarts & (rows.records["steady"] != 1))
-    initial = rows.option("initial", fresh).masked_fill(torch.tensor(rows.system.starts_off), 0)
-    added = events.bolus.index_add(0, torch.from_numpy(events.of_row[fresh]), initial)
+    initial = rows.option("initial", fresh).masked_fill(rows.tensor(rows.system.starts_off), 0)
+    added = events.bolus.index_add(0, rows.tensor(events.of_row[fresh]), initial)
     steady = trains.take(np.flatnonzero(rows.records["steady"][trains.row]))
     if len(steady.row):
         rows.fail(steady.row, np.array(rows.system.sinks)[steady.compartment], Failure.NO_STEADY_STATE)
         at = events.of_row[steady.row]
-        added = added.index_add(
-            0, torch.from_numpy(at), algorithm.steady_amounts(rows, steady, events.off[at])
-        )
+        added = added.index_add(0, rows.tensor(at), algorithm.steady_amounts(rows, steady, events.off[at]))
     return algorithm.propagate(rows, events, added)

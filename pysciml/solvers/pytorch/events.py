@@ -31,28 +31,30 @@ class Events:
 
 def order_events(rows: Rows, trains: Trains) -> Events:
     n_rows, n_states = len(rows.job), len(rows.system.states)
-    time = torch.from_numpy(rows.records["time"].copy())
+    time = rows.tensor(rows.records["time"].copy())
     final = _final_row(rows, trains)
     train, number, past = _expand(rows, trains, time[final])
     doses, final = trains.take(train), final[train]
-    arrival = doses.start + torch.from_numpy(number) * doses.interval
-    infused = np.flatnonzero((doses.duration > 0).numpy())
+    arrival = doses.start + rows.tensor(number) * doses.interval
+    infused = np.flatnonzero((doses.duration > 0).cpu().numpy())
     tie = TIE * arrival.detach().abs() + doses.slack
 
     # The steady-state amounts hold all that came before their row, and nothing after the final row counts.
     end = (arrival + doses.duration)[infused]
     end = torch.where(end > (time[final] + tie)[infused], time[final][infused], end)
     end = torch.where(end < doses.time[infused], doses.time[infused], end)
-    arrival = torch.where(torch.from_numpy(past), doses.time, arrival)
+    arrival = torch.where(rows.tensor(past), doses.time, arrival)
     moment, dose = torch.cat([arrival, end]), np.concatenate([np.arange(len(train)), infused])
 
     # As in NONMEM, a lagged or additional dose due just at a row's time comes before the row.
     period = np.cumsum(rows.restarts)
-    due = period[doses.row[dose]] + 1j * (moment.detach() - tie[dose]).numpy()
-    before = np.clip(np.searchsorted(period + 1j * time.numpy(), due), doses.row[dose] + 1, final[dose])
+    due = period[doses.row[dose]] + 1j * (moment.detach() - tie[dose]).cpu().numpy()
+    before = np.clip(
+        np.searchsorted(period + 1j * rows.records["time"], due), doses.row[dose] + 1, final[dose]
+    )
 
     row, moment = np.concatenate([before, np.arange(n_rows)]), torch.cat([moment, time])
-    order = np.lexsort((moment.detach().numpy(), np.arange(len(row)) >= len(dose), row))
+    order = np.lexsort((moment.detach().cpu().numpy(), np.arange(len(row)) >= len(dose), row))
     of_arrival, of_end, of_row = np.split(np.argsort(order), [len(train), len(dose)])
     previous, kept = np.arange(len(row)) - 1, np.ones(len(row), bool)
     previous[of_row[rows.restarts]] += 1
@@ -62,13 +64,13 @@ def order_events(rows: Rows, trains: Trains) -> Events:
     dosed_at = _dosed_at(rows, trains, moment, of_row, of_arrival[~past])
 
     def into_compartments(events: np.ndarray, which: np.ndarray, values: torch.Tensor) -> torch.Tensor:
-        cells = torch.from_numpy(events * n_states + doses.compartment[which])
+        cells = rows.tensor(events * n_states + doses.compartment[which])
         return values.new_zeros(len(row) * n_states).index_add(0, cells, values[which]).view(-1, n_states)
 
     # Summed interval by interval: a running total would leave a trickle after the last infusion.
     running, step = ragged(np.maximum(of_end - of_arrival[infused], 0))
     infusion = into_compartments(of_arrival[infused][running] + step + 1, infused[running], doses.rate)
-    given = np.flatnonzero((doses.duration == 0).numpy())
+    given = np.flatnonzero((doses.duration == 0).cpu().numpy())
     bolus = into_compartments(of_arrival[given], given, doses.amount)
     off = _switched_off(rows, of_row, of_arrival, doses.compartment, len(row))
     return Events(row[order], of_row, previous, moment, dosed_at, kept, trains.infused, infusion, bolus, off)
@@ -88,9 +90,9 @@ def _expand(rows: Rows, trains: Trains, horizon: torch.Tensor) -> tuple[np.ndarr
     """Return each dose's train and number, and whether it arrived within the steady state before its row."""
     start, steady = trains.start.detach(), rows.records["steady"][trains.row] > 0
     reached = (horizon - start + TIE * horizon.abs() + trains.slack) / trains.interval
-    last = np.minimum(trains.last, reached.floor().numpy())
+    last = np.minimum(trains.last, reached.floor().cpu().numpy())
     oldest = trains.latest - trains.overlap + (trains.duration == 0).double()
-    first = np.where(steady, oldest, 0)
+    first = np.where(steady, oldest.cpu().numpy(), 0)
     counts = np.maximum(last - first + 1, 0) * (_final_row(rows, trains) > trains.row)
     if counts.sum() > MAX_DOSES:
         where = rows.schedule.data.locate(rows.record[trains.row[counts.argmax()]])
@@ -99,14 +101,14 @@ def _expand(rows: Rows, trains: Trains, horizon: torch.Tensor) -> tuple[np.ndarr
         )
     train, position = ragged(counts.astype(np.int64))
     number = first[train] + position
-    return train, number, steady[train] & (number <= trains.latest.numpy()[train])
+    return train, number, steady[train] & (number <= trains.latest.cpu().numpy()[train])
 
 
 def _dosed_at(
     rows: Rows, trains: Trains, moment: torch.Tensor, of_row: np.ndarray, arrivals: np.ndarray
 ) -> torch.Tensor:
     steady = trains.take(np.flatnonzero(rows.records["steady"][trains.row]))
-    origin = moment.index_add(0, torch.from_numpy(of_row[steady.row]), -steady.since)
+    origin = moment.index_add(0, rows.tensor(of_row[steady.row]), -steady.since)
     starts = np.concatenate([of_row[rows.restarts], of_row[steady.row], arrivals])
     latest = np.zeros(len(moment), np.int64)
     latest[starts] = starts

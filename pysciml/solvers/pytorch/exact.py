@@ -21,7 +21,7 @@ def propagate(rows: Rows, events: Events, added: torch.Tensor) -> torch.Tensor:
     if rows.carried:
         # Only to report a bad value at its own row, and not at the next, which is where it would act.
         _equations(rows, np.arange(len(rows.job)), events.off[events.of_row])
-    emptied, dropped = torch.from_numpy(off), torch.from_numpy(~events.kept)[:, None]
+    emptied, dropped = rows.tensor(off), rows.tensor(~events.kept)[:, None]
     inflow = (production + events.infusion).masked_fill(emptied, 0)
     decay, gain = _flow(rows, events.row, rates, inflow, events.moment - events.moment[events.previous])
     decay = decay.masked_fill((dropped | emptied)[:, None, :], 0)
@@ -32,9 +32,9 @@ def propagate(rows: Rows, events: Events, added: torch.Tensor) -> torch.Tensor:
 def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
     """Return what each steady-state row sets (SS 1) or adds (SS 2), as [train, state]."""
     rates, production = _equations(rows, trains.row, off)
-    on, sinks = torch.from_numpy(~off), torch.tensor(rows.system.sinks)
+    on, sinks = rows.tensor(~off), rows.tensor(rows.system.sinks)
     # SS 2 adds only what the doses bring, or an endogenous level would be counted twice.
-    replaces = on & torch.from_numpy(rows.records["steady"][trains.row] == 1)[:, None]
+    replaces = on & rows.tensor(rows.records["steady"][trains.row] == 1)[:, None]
     baseline, production = rows.option("initial", trains.row) * replaces, production * replaces
     target = trains.target(len(sinks))
     bolus, first_end = target * trains.bolus[:, None], trains.first_end
@@ -57,7 +57,7 @@ def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
         sinks[:, None], 0
     )
     reach = _norm(rates).clamp(min=1e-30) * trains.interval
-    moving = torch.ones(len(change), dtype=torch.bool)
+    moving = torch.ones(len(change), dtype=torch.bool, device=rows.device)
     while moving.any():
         later = apply(decay, change)
         change, gain = change + later, gain + apply(decay, gain)
@@ -77,9 +77,9 @@ def _equations(
     """Return K [row, state, state] and b [row, state], with no change in compartments that are `off`."""
     n, values = len(rows.system.states), rows.inputs(at, arriving=arriving)
     entries = [rows.system.jacobian.get((i, j), sympy.S.Zero) for i in range(n) for j in range(n)]
-    still = torch.from_numpy(off)
-    rates = stack(entries, values, len(at)).view(-1, n, n).masked_fill(still[..., None], 0)
-    production = stack(rows.system.production, values, len(at)).masked_fill(still, 0)
+    still = rows.tensor(off)
+    rates = stack(entries, values, len(at), rows.device).view(-1, n, n).masked_fill(still[..., None], 0)
+    production = stack(rows.system.production, values, len(at), rows.device).masked_fill(still, 0)
     broken = ~(rates.isfinite().all(2) & production.isfinite()).all(1)
     rows.fail(at, broken, Failure.NOT_FINITE)
     return rates.masked_fill(broken[:, None, None], 0), production

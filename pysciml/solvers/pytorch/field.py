@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+import numpy as np
 import sympy
 import torch
 
@@ -32,9 +33,15 @@ class Field:
     Those are in each starting amount, and then in each direction. A clock's value is that at the start.
     """
 
-    def __init__(self, system: System, infused: tuple[int, ...], directions: tuple[str, ...] | None) -> None:
+    def __init__(
+        self,
+        system: System,
+        infused: tuple[int, ...],
+        directions: tuple[str, ...] | None,
+        device: torch.device,
+    ) -> None:
         states = list(map(sympy.Symbol, system.states))
-        self.n_states, self.directions = len(states), directions
+        self.n_states, self.directions, self.device = len(states), directions, device
         self.width = 1 if directions is None else 1 + len(states) + len(directions)
         inflows = {sympy.Symbol(inflow_name(i)): i for i in infused}
         terms = dict(zip(range(0, len(states) * self.width, self.width), system.derivatives, strict=True))
@@ -47,17 +54,17 @@ class Field:
                         sympy.S.One if symbol in inflows else _slope(rate, symbol)
                     )
         jacobian = {} if directions is None else system.jacobian
-        self._cells, self._entries = torch.tensor(list(terms)), list(jacobian)
+        self._cells, self._entries = torch.tensor(list(terms), device=device), list(jacobian)
 
         renamed = {clock: clock + _ELAPSED for clock in map(sympy.Symbol, CLOCKS)}
         renamed |= {switch.flag: sympy.Symbol(flag_name(k)) for k, switch in enumerate(system.switches)}
         expressions = [term.xreplace(renamed) for term in (*terms.values(), *jacobian.values())]
-        self.program = Program(expressions, [*states, _ELAPSED])
+        self.program = Program(expressions, [*states, _ELAPSED], device)
 
-    def bind(self, constants: torch.Tensor, off: torch.Tensor) -> Slopes:
+    def bind(self, constants: torch.Tensor, off: np.ndarray) -> Slopes:
         """Return the slopes [lane, state * width] as a function of the time elapsed and those columns."""
         run, n, width = self.program.bind(constants), self.n_states, self.width
-        still = off.repeat_interleave(width, 1) if off.any() else None
+        still = torch.from_numpy(off.repeat(width, 1)).to(self.device) if off.any() else None
 
         def slopes(elapsed: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
             if width == 1:

@@ -1,4 +1,7 @@
-"""The amounts that one dosing cycle leaves unchanged, and their derivatives."""
+"""The amounts that one dosing cycle leaves unchanged, and their derivatives.
+
+Only the cycles are solved on the device. The search is on the CPU, since it branches on eigenvalues.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -28,7 +31,7 @@ class FixedPoint(NamedTuple):
 
         This is the implicit function theorem, except that a conserved total follows the baseline.
         """
-        summed = _sum_of_powers(self.jacobian * (1 - 1 / _HORIZON))
+        summed = _sum_of_powers(self.jacobian * (1 - 1 / _HORIZON)).to(pushed.device)
         response, remembered = summed * (1 - 1 / _HORIZON), summed / _HORIZON
         for _ in range(5):  # 32 horizons on end forget even the slowest baseline that can settle
             response, remembered = response + remembered @ response, remembered @ remembered

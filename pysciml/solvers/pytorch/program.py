@@ -18,8 +18,10 @@ _FUSED: dict[Operation, Operation] = {torch.mul: torch.addcmul, torch.div: torch
 class Program:
     """Each shared part is evaluated once, and whatever is free of the `moving` symbols is set apart."""
 
-    def __init__(self, expressions: Sequence[sympy.Expr], moving: Sequence[sympy.Symbol]) -> None:
-        self._moving = list(moving)
+    def __init__(
+        self, expressions: Sequence[sympy.Expr], moving: Sequence[sympy.Symbol], device: torch.device
+    ) -> None:
+        self._moving, self._device = list(moving), device
         self._slots: dict[sympy.Basic, int] = {symbol: slot for slot, symbol in enumerate(moving)}
         self._size = len(moving)
         self._constants: dict[int, sympy.Expr] = {}
@@ -29,8 +31,8 @@ class Program:
     def constants(self, values: Mapping[str, torch.Tensor], count: int) -> torch.Tensor:
         """Return the parts that do not move, as [constant, count]."""
         if not self._constants:
-            return torch.zeros(0, count, dtype=torch.float64)
-        return stack(self._constants.values(), values, count).T.contiguous()
+            return torch.zeros(0, count, dtype=torch.float64, device=self._device)
+        return stack(self._constants.values(), values, count, self._device).T.contiguous()
 
     def bind(self, constants: torch.Tensor) -> Evaluator:
         """Return the expressions as a function of the moving symbols."""

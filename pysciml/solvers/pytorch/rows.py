@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import sympy
 import torch
+from numpy.typing import ArrayLike
 
 from pysciml.data.schedule import Batch, ragged
 from pysciml.language.symbolic import evaluate
@@ -16,7 +17,8 @@ from pysciml.solvers.interface import Failure, Input, Variation
 class Rows:
     """Evaluates the model at any rows, and notes which jobs (a member and a draw) fail.
 
-    Each run of `copies` draws has the same values, and derivatives in different directions.
+    Each run of `copies` draws has the same values, and derivatives in different directions. What the records
+    say, and every index, stays in NumPy. Whatever depends on the inputs is on `device`.
     """
 
     def __init__(
@@ -27,8 +29,9 @@ class Rows:
         inputs: Mapping[str, Input],
         draws: int,
         copies: int,
+        device: torch.device,
     ) -> None:
-        self.settings, self.copies = settings, copies
+        self.settings, self.copies, self.device = settings, copies, device
         self.system, self.schedule, self._draws = system, batch.schedule, draws
         first, stop, _ = np.repeat(batch.spans, draws, axis=0).T
         self.job, position = ragged(stop - first)
@@ -49,11 +52,16 @@ class Rows:
             values = values[np.arange(len(values)), source.groups[self.record]]
         if values.requires_grad:
             # Jobs share nothing, so a failed one's NaN goes no further than its own inputs.
-            failures, job = self.failures, self.job
+            failures, job, device = self.failures, self.job, self.device
             values.register_hook(
-                lambda g: g if g is None else g.masked_fill(torch.from_numpy(failures[job, 0] != 0), 0)
+                lambda g: (
+                    g if g is None else g.masked_fill(torch.from_numpy(failures[job, 0] != 0).to(device), 0)
+                )
             )
         return values
+
+    def tensor(self, array: ArrayLike) -> torch.Tensor:
+        return torch.from_numpy(np.asarray(array)).to(self.device)
 
     def inputs(self, rows: np.ndarray, *, arriving: bool = False) -> dict[str, torch.Tensor]:
         """Return the inputs at the rows or, if `arriving`, on the way to them."""
@@ -64,11 +72,11 @@ class Rows:
 
     def option(self, name: str, rows: np.ndarray) -> torch.Tensor:
         """Return each compartment's initial amount, lag or the like, as [row, state]."""
-        return stack(self.system.options[name], self.inputs(rows), len(rows))
+        return stack(self.system.options[name], self.inputs(rows), len(rows), self.device)
 
     def fail(self, rows: np.ndarray, where: torch.Tensor | np.ndarray, failure: Failure) -> None:
         """Note a failure at these rows, unless their jobs have failed at or before them."""
-        for row in np.unique(rows[np.asarray(where)]):
+        for row in np.unique(rows[where.cpu().numpy() if isinstance(where, torch.Tensor) else where]):
             known, record = self.failures[self.job[row]]
             if known == Failure.SOLVED or self.record[row] < record:
                 self.failures[self.job[row]] = failure, self.record[row]
@@ -79,8 +87,10 @@ class Rows:
             self.fail(rows, failures == failure, Failure(failure))
 
 
-def stack(expressions: Iterable[sympy.Expr], values: Mapping[str, torch.Tensor], count: int) -> torch.Tensor:
-    return torch.stack([evaluate(expression, values).expand(count) for expression in expressions], 1)
+def stack(
+    expressions: Iterable[sympy.Expr], values: Mapping[str, torch.Tensor], count: int, device: torch.device
+) -> torch.Tensor:
+    return torch.stack([evaluate(expression, values, device).expand(count) for expression in expressions], 1)
 
 
 def not_negative(span: torch.Tensor) -> torch.Tensor:

@@ -58,32 +58,32 @@ def split_at_switches(rows: Rows, segments: Segments) -> tuple[Segments, np.ndar
     cuts, ends, passed = [], [], []
     for switch in rows.system.switches:
         origin = segments.dosed_at if switch.clock == TIME_AFTER_DOSE else torch.zeros_like(start)
-        moment = (origin + evaluate(switch.moment, segments.values)).detach()
+        moment = (origin + evaluate(switch.moment, segments.values, rows.device)).detach()
         rows.fail(segments.row, moment.isnan() & (end > start), Failure.NOT_FINITE)
-        cut = np.flatnonzero((start <= moment) & (moment < end))
+        cut = np.flatnonzero(((start <= moment) & (moment < end)).cpu().numpy())
         # Evaluated again, so that a moment that is never reached keeps its infinities out of the gradient.
         values = {symbol.name: segments.values[symbol.name][cut] for symbol in switch.moment.free_symbols}
         cuts.append(cut)
-        ends.append(origin[cut] + evaluate(switch.moment, values))
-        passed.append((moment < start).numpy())
+        ends.append(origin[cut] + evaluate(switch.moment, values, rows.device))
+        passed.append((moment < start).cpu().numpy())
 
     whole, piece_end = np.concatenate([*cuts, np.arange(count)]), torch.cat([*ends, segments.end])
-    order = np.lexsort((piece_end.detach().numpy(), whole))
+    order = np.lexsort((piece_end.detach().cpu().numpy(), whole))
     *of_cuts, last = np.split(np.argsort(order), np.cumsum(list(map(len, cuts))))
     whole, piece_end = whole[order], piece_end[order]
     flags = {}
     for number, (cut, of_cut, before) in enumerate(zip(cuts, of_cuts, passed, strict=True)):
         turns_after = np.where(before, -1, len(whole))
         turns_after[cut] = of_cut
-        flags[flag_name(number)] = torch.from_numpy(np.arange(len(whole)) > turns_after[whole]).double()
+        flags[flag_name(number)] = rows.tensor(np.arange(len(whole)) > turns_after[whole]).double()
 
     pieces, goes_on = segments.take(whole), np.append(whole[1:] == whole[:-1], False)
     pieces = replace(
         pieces,
-        start=torch.where(torch.from_numpy(np.roll(goes_on, 1)), piece_end.roll(1), pieces.start),
+        start=torch.where(rows.tensor(np.roll(goes_on, 1)), piece_end.roll(1), pieces.start),
         end=piece_end,
         values=pieces.values | flags,
         kept=pieces.kept | goes_on,
-        added=pieces.added.masked_fill(torch.from_numpy(goes_on)[:, None], 0),
+        added=pieces.added.masked_fill(rows.tensor(goes_on)[:, None], 0),
     )
     return pieces, last

@@ -28,7 +28,7 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
     if not (moves or varies(span) or varies(pieces.added)):
         walked = _walk(rows, pieces, None)
         rows.fail_as(pieces.row, walked.failures)
-        return _amounts(pieces, walked)[last]
+        return _amounts(rows, pieces, walked)[last]
 
     # Moving every clock at once needs no column, which is as well: a Weibull rate has no slope at its start.
     shift = moves.pop(clocks[-1], None) if clocks else None
@@ -43,10 +43,10 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
         gain = gain + apply(walked.columns[..., 1 + n :], torch.stack(list(moves.values()), 1))
     if shift is not None:
         gain = gain + (final - apply(transition, first)) * shift[:, None]
-    dropped = torch.from_numpy(~pieces.kept)[:, None]
+    dropped = rows.tensor(~pieces.kept)[:, None]
     gain = gain.masked_fill(dropped, 0) + change(pieces.added)
     moved = scan(transition.masked_fill(dropped[..., None], 0), gain[..., None], pieces.lengths)[..., 0]
-    return (_amounts(pieces, walked) + moved)[last]
+    return (_amounts(rows, pieces, walked) + moved)[last]
 
 
 def try_chains(rows: Rows, segments: Segments) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
@@ -54,11 +54,11 @@ def try_chains(rows: Rows, segments: Segments) -> tuple[torch.Tensor, torch.Tens
     pieces = split_at_switches(rows, segments)[0]
     walked, lengths, n = _walk(rows, pieces, ()), pieces.lengths, len(rows.system.states)
     final = np.cumsum(lengths) - 1
-    seeds = torch.zeros(len(pieces.row), n, n, dtype=torch.float64)
-    seeds[final + 1 - lengths] = torch.eye(n, dtype=torch.float64)
+    seeds = torch.zeros(len(pieces.row), n, n, dtype=torch.float64, device=rows.device)
+    seeds[final + 1 - lengths] = torch.eye(n, dtype=torch.float64, device=rows.device)
     jacobian = scan(walked.columns[..., 1:], seeds, lengths)[final]
     return (
-        _amounts(pieces, walked)[final],
+        _amounts(rows, pieces, walked)[final],
         jacobian,
         np.maximum.reduceat(walked.failures, final + 1 - lengths),
     )
@@ -90,14 +90,14 @@ class _Change(torch.autograd.Function):
         return tangents[0].clone()
 
 
-def _amounts(pieces: Segments, walked: Walk) -> torch.Tensor:
-    dropped = torch.from_numpy(~pieces.kept)[:, None]
+def _amounts(rows: Rows, pieces: Segments, walked: Walk) -> torch.Tensor:
+    dropped = rows.tensor(~pieces.kept)[:, None]
     return walked.columns[..., 0].masked_fill(dropped, 0) + pieces.added.detach()
 
 
 def _walk(rows: Rows, pieces: Segments, directions: tuple[str, ...] | None) -> Walk:
     infused = tuple(state for state in range(len(rows.system.states)) if inflow_name(state) in pieces.values)
-    field = field_of(rows.system, infused, directions)
+    field = field_of(rows.system, infused, directions, rows.device)
     if rows.copies == 1:
         return walk(rows.system, field, pieces, rows.settings)
     # A job's copies differ only in their derivatives, so the first is stepped for all that are alike.

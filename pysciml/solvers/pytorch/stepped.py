@@ -33,33 +33,36 @@ def propagate(rows: Rows, events: Events, added: torch.Tensor) -> torch.Tensor:
 
 def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
     """Return what each steady-state row sets (SS 1) or adds (SS 2), as [train, state]."""
-    adds, amounts = rows.records["steady"][trains.row] == 2, torch.zeros(off.shape, dtype=torch.float64)
+    adds, amounts = (
+        rows.records["steady"][trains.row] == 2,
+        torch.zeros(off.shape, dtype=torch.float64, device=rows.device),
+    )
     # SS 2 is superposition, which only linear equations allow.
     for which, solve in ((np.flatnonzero(adds), exact.steady_amounts), (np.flatnonzero(~adds), _settle)):
         if len(which):
-            amounts = amounts.index_copy(
-                0, torch.from_numpy(which), solve(rows, trains.take(which), off[which])
-            )
+            amounts = amounts.index_copy(0, rows.tensor(which), solve(rows, trains.take(which), off[which]))
     return amounts
 
 
 def _settle(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
-    initial = rows.option("initial", trains.row).masked_fill(torch.from_numpy(off), 0)
-    sinks = torch.tensor(rows.system.sinks)
+    initial = rows.option("initial", trains.row).masked_fill(rows.tensor(off), 0)
+    sinks = rows.tensor(rows.system.sinks)
     baseline = initial.masked_fill(sinks, 0)
     cycle = _cycle(rows, trains, off, trains.interval)
 
     def try_cycle(which: np.ndarray, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
-        return try_chains(rows, _given(cycle.take(np.isin(cycle.chain, which).nonzero()[0]), x))
+        chains = cycle.take(np.isin(cycle.chain, which).nonzero()[0])
+        result, jacobian, failures = try_chains(rows, _given(chains, x.to(rows.device)))
+        return result.cpu(), jacobian.cpu(), failures
 
-    fixed = find_fixed_point(try_cycle, baseline.detach(), rows.settings)
+    fixed = find_fixed_point(try_cycle, baseline.detach().cpu(), rows.settings)
     rows.fail_as(trains.row, fixed.failures)
 
     def after(amounts: torch.Tensor, span: torch.Tensor) -> torch.Tensor:
-        span = span.masked_fill(torch.from_numpy(fixed.failures != Failure.SOLVED), 0)
+        span = span.masked_fill(rows.tensor(fixed.failures != Failure.SOLVED), 0)
         return advance(rows, _given(_cycle(rows, trains, off, span), amounts))[2::3]
 
-    trough = fixed.amounts
+    trough = fixed.amounts.to(rows.device)
     if any(map(varies, (cycle.end, cycle.added, baseline, *cycle.values.values()))):
         trough = trough + fixed.follow(change(after(trough, trains.interval)), change(baseline))
     return torch.where(sinks, initial, after(trough, trains.since))
@@ -86,4 +89,5 @@ def _cycle(rows: Rows, trains: Trains, off: np.ndarray, span: torch.Tensor) -> S
 
 
 def _given(cycle: Segments, amounts: torch.Tensor) -> Segments:
-    return replace(cycle, added=cycle.added.index_add(0, torch.arange(0, len(cycle.row), 3), amounts))
+    arrivals = torch.arange(0, len(cycle.row), 3, device=amounts.device)
+    return replace(cycle, added=cycle.added.index_add(0, arrivals, amounts))
