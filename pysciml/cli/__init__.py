@@ -1,5 +1,7 @@
 """The `pysciml` command. Commands reach the package through its lazy names, so that `--help` is instant."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -44,3 +46,5 @@ def _main(
     ] = False,
 ) -> None:
     """Population pharmacokinetics with scientific machine learning."""
+    # A command has closed its files by the end, and Python's last searches for garbage take 0.3 s.
+    atexit.register(gc.freeze)

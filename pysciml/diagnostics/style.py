@@ -11,7 +11,6 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import ArrayLike
-from statsmodels.nonparametric.smoothers_lowess import lowess
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, SKY, GREEN, ORANGE, RED, PURPLE = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
@@ -114,6 +113,8 @@ def smooth(ax: Axes, x: ArrayLike, y: ArrayLike, *, log: bool = False) -> None:
         points = np.log(points) if log else points
         across, up = points[np.isfinite(points).all(1)].T
         if len(across) >= 10 and len(np.unique(across)) >= 4:
+            from statsmodels.nonparametric.smoothers_lowess import lowess  # slow to load
+
             # Robust iterations would hide the skew that a residual plot is there to show.
             curve = lowess(up, across, frac=2 / 3, it=0, delta=np.ptp(across) / 100)
             ax.plot(*(np.exp(curve) if log else curve).T, color=RED, linewidth=1.8, label="Smooth (lowess)")

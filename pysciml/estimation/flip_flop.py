@@ -6,7 +6,7 @@ unless the initial values say otherwise.
 """
 
 import numpy as np
-import scipy.optimize
+import scipy
 import torch
 from torch import Tensor
 

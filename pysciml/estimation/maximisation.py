@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import scipy.optimize
+import scipy
 import torch
 from torch import Tensor
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import scipy
 import torch
-from scipy import stats
-from scipy.interpolate import CubicHermiteSpline
+from scipy.special import stdtrit
 from torch import Tensor
 
 from pysciml.estimation.descent import Descent, Landscape, Point
@@ -54,7 +54,7 @@ class Profiles:
         scores = self._start.scores
         # A sampled likelihood has its maximum a little way from the estimates.
         self._top = self._start.log_likelihood + float(scores.sum(0) @ inverse @ scores.sum(0)) / 2
-        self._limit = float(stats.t.ppf(0.975, max(int(scores.any(1).sum()) - 1, 1))) ** 2
+        self._limit = float(stdtrit(max(int(scores.any(1).sum()) - 1, 1), 0.975)) ** 2
 
     def trace(self, index: int, side: int) -> Iterator[Plausible]:
         """Move one value down (-1) or up (1) and fit the others, until the OFV has risen by the limit."""
@@ -100,7 +100,9 @@ class Profiles:
     def _crossing(self, inside: Point, outside: Point) -> Tensor:
         """Return where the OFV reaches the limit between two points, by the cubic through them."""
         chord, points = outside.theta - inside.theta, (inside, outside)
-        cubic = CubicHermiteSpline([0, 1], list(map(self._rise, points)), [_slope(p, chord) for p in points])
+        cubic = scipy.interpolate.CubicHermiteSpline(
+            [0, 1], list(map(self._rise, points)), [_slope(p, chord) for p in points]
+        )
         return inside.theta + float(np.max(cubic.solve(self._limit, extrapolate=False), initial=0)) * chord
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import torch
-from scipy import stats
+from scipy.special import stdtrit
 from torch import Tensor
 
 from pysciml.estimation.population import Link, Population
@@ -80,11 +80,11 @@ def _intervals(
     """Return the ends of intervals that hold what either the standard error or the likelihood allows."""
     # What is known of the population comes from its subjects, so few of them widen the interval.
     most = max(subjects - 1, 1)
-    reach = stats.t.ppf(0.975, np.clip(np.asarray(uncertainty.degrees), 1, most)) * se
+    reach = stdtrit(np.clip(np.asarray(uncertainty.degrees), 1, most), 0.975) * se
     # The fit has drawn each subject's score towards 0, so with few subjects a sandwich is often too small.
     if uncertainty.by_hessian is not None:
         other = natural_covariance(population, theta, uncertainty._replace(covariance=uncertainty.by_hessian))
-        reach = np.maximum(reach, stats.t.ppf(0.975, most) * _errors(population, other))
+        reach = np.maximum(reach, stdtrit(most, 0.975) * _errors(population, other))
     # Each is taken on a scale where its value has no bounds.
     links = [
         _CORRELATION if i in population.correlations else link for i, link in enumerate(population.links)
