@@ -22,10 +22,16 @@ class _Elsewhere(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
-    def __new__(cls, held):
+    def __new__(cls, held, **options):
         with torch.inference_mode(held.is_inference()):
             tensor = cls._make_wrapper_subclass(
-                cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=DEVICE
+                cls,
+                held.shape,
+                held.stride(),
+                held.storage_offset(),
+                dtype=held.dtype,
+                device=DEVICE,
+                **options,
             )
         tensor.held = held
         return tensor
@@ -84,6 +90,12 @@ def _run(operation, *args, **kwargs):
     return _each(wrap, operation(*_each(unwrap, args), **kwargs))
 
 
+def _known_zeros(size, dtype=None, **_):
+    """Forward mode's absent tangent, which stays zero even when multiplied by NaN."""
+    mark = torch.DispatchKeySet(torch.DispatchKey.ZeroTensor)
+    return _Elsewhere(torch.zeros(size, dtype=dtype), _extra_dispatch_keys=mark)
+
+
 @contextmanager
 def second_device():
     """Yield the device, with `operations` counting from zero what runs on it."""
@@ -96,6 +108,6 @@ def second_device():
         for maker in (_aten.empty.memory_format, _aten.empty_strided.default):
             library.impl(maker, lambda *args, maker=maker, **kwargs: _run(maker, *args, **kwargs), "Lazy")
         library.impl("_copy_from", lambda source, to, *_: _run(_aten.copy_.default, to, source), "Lazy")
-        library.impl("_efficientzerotensor", torch.zeros, "Lazy")
+        library.impl("_efficientzerotensor", _known_zeros, "Lazy")
         operations.clear()
         yield DEVICE

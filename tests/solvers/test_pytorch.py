@@ -1,4 +1,4 @@
-"""What only the PyTorch engine's stepper does: its compiled expressions, and its refusal of stiff jobs."""
+"""What only the PyTorch engine does: its compiled expressions, its refusal of stiff jobs, and its cost."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import sympy
 import torch
 from numpy.testing import assert_allclose
 from solvers.support import DEPOT, body, dose, left, samples, table
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import pysciml as ps
 from pysciml.language.symbolic import Softplus, Where, evaluate
@@ -54,6 +55,32 @@ def test_a_stiff_draw_leaves_the_others_clean():
 def test_mild_stiffness_is_solved():
     predictions = stepper(dose(0, CMT=DEPOT), samples(24))({"KA": 50})
     assert_allclose(predictions, left(100, [24]) * 50 / 49.9, rtol=1e-5)
+
+
+class Tally(TorchDispatchMode):
+    """Counts the numbers that PyTorch writes, which bounds time and memory and needs no clock."""
+
+    numbers = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and not operation.is_view:
+            self.numbers += result.numel()
+        return result
+
+
+@pytest.mark.parametrize("algorithm", ["exact", "explicit"])
+def test_work_is_the_sum_of_the_subjects_own(algorithm):
+    def work(short, records):
+        rows = [[dose(0, ID=i), *samples(0.01, ID=i)] for i in range(short)]
+        rows += [[dose(0, ID=-1), *samples(*np.arange(1, records) / 100, ID=-1)]] if records else []
+        solver = ps.Solver(body, table(*rows), engine="torch", algorithm=algorithm)
+        with Tally() as tally:
+            solver({"K": torch.tensor(0.1, requires_grad=True)}).sum().backward()
+        return tally.numbers
+
+    short, long = work(100, 0), work(0, 20)
+    assert work(400, 80) < 1.1 * 4 * (short + long)
 
 
 def test_second_derivatives_are_refused_rather_than_wrong():

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from pysciml.data.schedule import Batch, partition
+from pysciml.data.schedule import Batch, partition, ragged
 from pysciml.language.expression import TIME, TIME_AFTER_DOSE
 from pysciml.language.symbolic import evaluate
 from pysciml.language.system import System
@@ -31,8 +31,10 @@ class TorchEngine:
         self.algorithm, self.remark = settings.algorithm, ""
 
     def solve(self, batch: Batch, inputs: Mapping[str, Input], draws: int, copies: int = 1) -> Solution:
-        repeats = np.append(0, np.cumsum(1 + batch.schedule.records["additional"], dtype=np.int64))
-        events = repeats[batch.spans[:, 1]] - repeats[batch.spans[:, 0]]
+        first, stop, _ = batch.spans.T
+        member, position = ragged(stop - first)
+        repeats = 1.0 + batch.schedule.records["additional"][first[member] + position]
+        events = np.bincount(member, repeats, len(batch)).astype(np.int64)
         size = len(self._system.states) + 1
         size *= size + (0 if self.algorithm == "exact" else len(self._system.inputs))
         parts = [
