@@ -13,7 +13,7 @@ from pysciml.data.columns import ROLES, as_columns
 from pysciml.data.dataset import Dataset
 from pysciml.data.reading import DataSource, read_dataset
 from pysciml.data.schedule import ragged
-from pysciml.estimation import prediction
+from pysciml.estimation import prediction, simulation
 from pysciml.estimation.context import reproducible
 from pysciml.estimation.focei.options import FOCEI
 from pysciml.estimation.problem import Problem
@@ -92,7 +92,7 @@ def virtual_patients(
     design = read_dataset(records.assign(DV=np.nan))
     problem = Problem(Solver(model, design, engine=engine, threads=1))
     with reproducible(), torch.no_grad():
-        values = prediction.simulate(problem, prediction.PosteriorPredictor(problem), 1, seed)[
+        values = simulation.simulate(problem, prediction.PosteriorPredictor(problem), 1, seed)[
             "DV"
         ].to_numpy()
     # Residual error can give a negative concentration, which the real assay never did.

@@ -17,7 +17,8 @@ from pysciml.diagnostics import style
 from pysciml.diagnostics.results import Result
 from pysciml.diagnostics.samples import Samples, spread_evenly
 from pysciml.estimation.context import reproducible
-from pysciml.estimation.prediction import PosteriorPredictor, predict
+from pysciml.estimation.forecasting import predict
+from pysciml.estimation.prediction import PosteriorPredictor
 from pysciml.estimation.result import Fit
 
 _DEFAULT_SUBJECTS = 12

@@ -14,7 +14,7 @@ from pysciml.data.dataset import Dataset, show
 from pysciml.data.reading import DataSource
 from pysciml.diagnostics.style import with_unit
 from pysciml.errors import DataError, suggest
-from pysciml.estimation import prediction
+from pysciml.estimation import prediction, simulation
 from pysciml.estimation.context import reproducible
 from pysciml.estimation.individuals import find_modes
 from pysciml.estimation.prediction import PosteriorPredictor
@@ -74,10 +74,10 @@ class Samples:
 
     def simulate(self, replicates: int, seed: int) -> np.ndarray:
         """Return [observation, replicate]: new patients' measurements, as `Fit.simulate` draws them."""
-        prediction.check_replicates(self.problem, replicates, MIN_REPLICATES)
+        simulation.check_replicates(self.problem, replicates, MIN_REPLICATES)
         values = np.empty((self.data.n_observations, replicates))
         with reproducible(), torch.no_grad():
-            for rows, _, part in prediction.simulate_in_parts(self.problem, self.predictor, replicates, seed):
+            for rows, _, part in simulation.simulate_in_parts(self.problem, self.predictor, replicates, seed):
                 values[rows] = part.numpy()
         return values
 

@@ -15,7 +15,7 @@ import torch
 from pysciml.data.dataset import Dataset
 from pysciml.data.reading import DataSource
 from pysciml.errors import DataError
-from pysciml.estimation import prediction
+from pysciml.estimation import forecasting, simulation
 from pysciml.estimation.cohort import Cohort
 from pysciml.estimation.context import reproducible
 from pysciml.estimation.individuals import tabulate_individuals
@@ -126,9 +126,9 @@ class Fit:
             problem, predictor = self._bind_new(data)
             groups = problem.by_occasions()
             if not groups:
-                return prediction.predict(problem, predictor, given, level)
+                return forecasting.predict(problem, predictor, given, level)
             tables = [
-                prediction.predict(*self.bind(problem.data.select(ids)), given, level).set_axis(rows)
+                forecasting.predict(*self.bind(problem.data.select(ids)), given, level).set_axis(rows)
                 for ids, rows in groups
             ]
             return pd.concat(tables).sort_index()
@@ -152,7 +152,7 @@ class Fit:
         `data.observations`.
         """
         with reproducible(), torch.no_grad():
-            return prediction.simulate(*self._bind_new(data), replicates, seed)
+            return simulation.simulate(*self._bind_new(data), replicates, seed)
 
     def save(self, path: str | PathLike[str], *, records: bool = False, overwrite: bool = False) -> Path:
         """Write one file, which `load` reads back. It replaces an earlier saved fit of that name.

@@ -27,8 +27,8 @@ from pysciml.diagnostics.samples import Limit, Samples, Strata
 from pysciml.diagnostics.style import MAX_PANELS
 from pysciml.diagnostics.training import training_curves
 from pysciml.diagnostics.vpc import vpc
-from pysciml.estimation.prediction import check_replicates
 from pysciml.estimation.result import Fit
+from pysciml.estimation.simulation import check_replicates
 from pysciml.estimation.table import format_estimates
 from pysciml.solvers.julia import installation
 from pysciml.study.page import Section, check_path, write_page

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pysciml as ps
+from pysciml.estimation.unfitted import as_fit
 
 NUMBERS = ["prediction", "lower", "upper"]
 
@@ -112,3 +113,22 @@ def test_goodness_of_fit_scores_each_given_apart(fluorouracil_fit):
     history = fluorouracil_fit.predict(given="history")
     assert scores.loc["history", "mae"] == pytest.approx((history["DV"] - history["prediction"]).abs().mean())
     assert scores.loc["all", "mae"] < scores.loc["history", "mae"] < scores.loc["covariates", "mae"]
+
+
+def test_a_long_history_gives_the_closed_form_in_linear_time(julia, level_model, level_records, monkeypatch):
+    logs = np.log(2) + 0.4 + 0.5 * np.random.default_rng(0).standard_normal((2, 300))
+    logs[1, 290:] += 2  # which no earlier draws can follow
+    solved, solve = [], ps.Solver.solve
+
+    def counted(solver, batch, inputs, draws=1):
+        solved.append(batch.counts.sum() * draws)
+        return solve(solver, batch, inputs, draws)
+
+    monkeypatch.setattr(ps.Solver, "solve", counted)
+    table = as_fit(level_model).predict(level_records(logs))
+    # The two SDs are equal, so the prior counts as one sample.
+    counts = np.arange(1, 301)
+    means, sds = (np.log(2) + logs.cumsum(1) - logs) / counts, 0.5 * np.sqrt(1 + 1 / counts)
+    errors = (np.log(table[NUMBERS]).to_numpy().reshape(2, -1, 3) - means[..., None]) / sds[:, None]
+    assert_allclose(errors, np.broadcast_to([0, -1.645, 1.645], errors.shape), atol=0.05)
+    assert sum(solved) < 0.2 * 1024 * 2 * counts.sum()

@@ -1,0 +1,143 @@
+"""Predicting observations from what is given of a patient."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, get_args
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pysciml.data.schedule import Batch, ragged
+from pysciml.errors import suggest
+from pysciml.estimation.prediction import (
+    CALIBRATED_LEVELS,
+    Given,
+    PosteriorPredictor,
+    Predictor,
+    check_level,
+    describe_samples,
+)
+from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.sampling import spread_uniforms, weighted_quantiles
+
+_DRAWS = 1024
+# One more sample hardly moves a posterior that rests on many. So from this many on, its draws are reweighted
+# for the next visits, until the history has grown by half or their effective number has fallen too far.
+# Otherwise the time would grow with the square of a patient's samples.
+_LONG_HISTORY, _GROWTH, _LEAST_EFFECTIVE_SHARE = 6, 1.5, 0.8
+
+
+class Forecasts(NamedTuple):
+    """Weighted draws of what would be measured."""
+
+    samples: np.ndarray  # among the observations
+    informed: bool  # whether their patients have evidence
+    values: Tensor  # [sample, draw]
+    weights: Tensor
+    point: Tensor | None
+
+
+def predict(problem: Problem, predictor: Predictor, given: Given, level: float) -> pd.DataFrame:
+    if given not in get_args(Given):
+        raise ValueError(f"given cannot be {given!r}. {suggest(given, get_args(Given))}")
+    check_level(level)
+    table = describe_samples(problem)
+    cases, first_target = forecast_cases(problem, given, predictor.by_visit)
+    quantiles = np.empty((len(table), 3))
+    for samples, informed, values, weights, point in draw_forecasts(problem, predictor, cases, first_target):
+        widths = np.full(len(problem.solver.model.endpoints), level)
+        if predictor.calibration and not (informed and given == "all"):
+            widths[:] = [
+                np.interp(level, CALIBRATED_LEVELS, x) for x in predictor.calibration.levels[+informed]
+            ]
+        levels = (1 + np.outer(widths[problem.schedule.endpoint[samples]], [0, -1, 1])) / 2
+        result = weighted_quantiles(values, weights, torch.from_numpy(levels))
+        if point is not None:
+            result[:, 0] = point
+        quantiles[samples] = result.numpy()
+    table.insert(3, "given", given)
+    return table.assign(prediction=quantiles[:, 0], lower=quantiles[:, 1], upper=quantiles[:, 2])
+
+
+def forecast_cases(problem: Problem, given: Given, by_visit: bool) -> tuple[Cases, np.ndarray]:
+    """Return the cases to solve, and for each the first of its samples that it is there to predict."""
+    schedule = problem.schedule
+    whole = Batch.whole(schedule)
+    if given == "covariates" or (given == "all" and not by_visit):
+        sampled = whole.take(np.flatnonzero(whole.counts))
+        return Cases(sampled, sampled.counts * (given == "all")), np.zeros(len(sampled), int)
+    # Samples of one visit, such as parent and metabolite, are not each other's history.
+    first = np.unique(schedule.visit, return_index=True)[1]
+    if given == "history":
+        # Visits with no measurement between them have one history, so a dense grid of forecasts is one case.
+        measured = np.append(0, problem.observations.measured.cumsum(0))
+        first = first[(np.diff(measured[first], prepend=-1) > 0) | (whole.position[first] == 0)]
+    earlier, sizes = whole.position[first], np.diff(first, append=len(whole.owner))
+    batch = Batch(schedule, whole.owner[first], earlier + sizes)
+    return Cases(batch, batch.counts if given == "all" else earlier), earlier
+
+
+def draw_forecasts(
+    problem: Problem, predictor: Predictor, cases: Cases, first_target: np.ndarray, draws: int = _DRAWS
+) -> Iterator[Forecasts]:
+    """Yield, in parts, each case's samples from its `first_target` on."""
+    measured, batch = np.append(0, problem.observations.measured.cumsum(0)), cases.batch
+    start = problem.schedule.first_observation[batch.subjects]
+    evidence = measured[start + cases.known] - measured[start]
+    stage = (np.log(evidence.clip(min=1) / _LONG_HISTORY) // np.log(_GROWTH)).astype(int)
+    follows = (np.diff(batch.subjects) == 0) & (cases.known[1:] == batch.counts[:-1]) & (np.diff(stage) == 0)
+    follows = np.append(False, follows) & (stage >= 0) & isinstance(predictor, PosteriorPredictor)
+    for informed in (False, True):
+        pending = (evidence > 0) == informed
+        while pending.any():
+            leaders = np.flatnonzero(pending & ~(follows & np.roll(pending, 1)))
+            lasts = np.flatnonzero(pending & ~np.roll(follows & pending, -1))
+            runs = Cases(batch.take(lasts), cases.known[leaders])
+            for members in problem.parts(runs, draws):
+                run = _Runs(cases, first_target, leaders[members], lasts[members])
+                for done, forecasts in _draw_runs(problem, predictor, run, informed, draws):
+                    pending[done] = False
+                    yield forecasts
+
+
+class _Runs(NamedTuple):
+    """Of the cases from each leader to its last, each knows the samples that the one before predicts."""
+
+    cases: Cases
+    first_target: np.ndarray
+    leaders: np.ndarray
+    lasts: np.ndarray
+
+
+def _draw_runs(
+    problem: Problem, predictor: Predictor, runs: _Runs, informed: bool, draws: int
+) -> Iterator[tuple[np.ndarray, Forecasts]]:
+    """Solve each run once, at its leader's posterior. Yield the cases that this serves, and their draws."""
+    cases, first_target, leaders, lasts = runs
+    theta, uniforms = problem.population.initial[None], spread_uniforms(draws, 1 + problem.n_effects)
+    part = Cases(cases.batch.take(lasts), cases.known[leaders])
+    problem.check_evidence(cases.take(lasts))
+    with problem.shifted(predictor.calibration.shifts if predictor.calibration and not informed else 0.0):
+        solution, log_weights, point = predictor.draw(part, uniforms[..., 1:])
+    log_weights = log_weights.masked_fill(solution.failed, -torch.inf)
+    weights = log_weights.softmax(1)
+    problem.solver.check(solution.failures[weights.isnan().any(1).numpy()])
+    residuals, normals = problem.residuals(theta, part), torch.special.ndtri(uniforms[..., 0])
+    most_uneven = weights.square().sum(1) / _LEAST_EFFECTIVE_SHARE
+    members, current = np.arange(len(part)), leaders
+    while len(members):
+        owner, place = ragged(cases.batch.counts[current] - first_target[current])
+        rows = (part.batch.spans[members, 2] + first_target[current])[owner] + place
+        own, predictions = residuals.take(rows), solution.predictions[rows]
+        samples, values = part.batch.observations[rows], own.simulate(predictions, normals)
+        yield (
+            current,
+            Forecasts(samples, informed, values, weights[owner], None if point is None else point[rows]),
+        )
+        if (current == lasts[members]).all():
+            return
+        densities = own.log_likelihood(predictions).where(own.samples.measured, 0)
+        weights = log_weights.index_add_(0, torch.from_numpy(members[owner]), densities)[members].softmax(1)
+        going = (current < lasts[members]) & (weights.square().sum(1) <= most_uneven[members]).numpy()
+        members, current, weights = members[going], current[going] + 1, weights[going]
