@@ -1,0 +1,52 @@
+"""Running one contender in a process of its own, for its times and its peak memory."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+from benchmarks import markdown
+
+
+class Cost(NamedTuple):
+    """In seconds, or None where the process ran out of time."""
+
+    cold: float | None  # from the process's start to its first result
+    warm: float | None
+    peak: float  # in GB
+
+    def cells(self, limit: float, *, with_warm: bool = True) -> str:
+        times = [self.cold, self.warm][: 1 + (with_warm and self.cold is not None)]
+        shown = [f"over {limit:g} s" if each is None else markdown.duration(each) for each in times]
+        return " / ".join([*shown, f"{self.peak:.2f} GB"])
+
+
+def run(command: Sequence[str], folder: Path, limit: float, *, repeats: bool = True) -> Cost:
+    """A command that `repeats` its job prints when it was first done, and then the repeats' times."""
+    with TemporaryFile("w+") as output:
+        started = time.time()
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
+        timer = threading.Timer(limit * (1 + repeats), process.kill)
+        timer.start()
+        _, status, usage = os.wait4(process.pid, 0)
+        ended, process.returncode = time.time(), os.waitstatus_to_exitcode(status)
+        timer.cancel()
+        output.seek(0)
+        lines = output.read().splitlines()
+    if process.returncode > 0:
+        raise SystemExit("\n".join([*lines[-20:], f"{' '.join(command)} failed."]))
+    found = {"done": ended} if not repeats and process.returncode == 0 else {}
+    for line in lines:
+        found |= json.loads(line) if line.startswith(('{"done"', '{"repeats"')) else {}
+    return Cost(
+        found["done"] - started if "done" in found else None,
+        median(found["repeats"]) if "repeats" in found else None,
+        usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
+    )
