@@ -46,7 +46,7 @@ end
 PySciML.worker(::Type{T}, model::Model, method::Adjoint) where {T} = Reverser(method.algorithm, Playback{T}(model))
 PySciML.useful_threads(::Type{<:Reverser}, batch::Batch) = job_count(batch)
 
-function PySciML.work!(reverser::Reverser, batch::Batch, claim::Claim)
+@noinline function PySciML.work!(reverser::Reverser, batch::Batch, claim::Claim)
     model, moving = PySciML.tape(reverser.playback).model, Int[]
     flow = Flow(Segment{Float64}(model), batch)
     spans = (; flow, moving, equations=reversible(model, flow, moving), reverser.algorithm)
@@ -144,7 +144,7 @@ function add_leg!(legs, spans, playback::Playback{N}) where {N}
     push!(legs, leg)
     solution = solve_leg(leg, spans; dense=false)
     leg.stop .= last(solution.u)
-    return outcome(spans.flow, solution, leg.stop)
+    return explain(outcome(spans.flow, solution, leg.stop), spans.flow.segment, spans.flow.gauge.batch)
 end
 
 "Carry `λ` from a leg's end to its start, and add the leg's part of the gradient. Returns whether that worked."

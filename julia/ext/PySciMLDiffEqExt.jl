@@ -3,8 +3,10 @@ module PySciMLDiffEqExt
 
 using OrdinaryDiffEqCore: IController, OrdinaryDiffEqNewtonAdaptiveAlgorithm, OrdinaryDiffEqRosenbrockAdaptiveAlgorithm
 using StaticArrays: StaticArrays, SMatrix, SVector, Size, StaticVector, similar_type
+using PySciML: Failure, PlainModel, column, set_column!
 
 include("flow.jl")
+include("opaque.jl")
 include("static.jl")
 
 # Beyond this many states, static vectors take long to compile.
@@ -27,49 +29,79 @@ tuning(algorithm) = (;)
 
 # At one tolerance a BDF method errs several times more than the others, and a steady state magnifies a cycle's
 # error by the cycles that it takes to reach.
-function settling(::OrdinaryDiffEqNewtonAdaptiveAlgorithm, playback::Playback, batch::Batch)
-    factor = clamp(1e-13 / batch.rtol, playback.settling ? 1e-3 : 0.1, 1.0)
+function settling(::OrdinaryDiffEqNewtonAdaptiveAlgorithm, searching::Bool, batch::Batch)
+    factor = clamp(1e-13 / batch.rtol, searching ? 1e-3 : 0.1, 1.0)
     return (; reltol=factor * batch.rtol, abstol=factor * batch.atol)
 end
-settling(algorithm, playback, batch) = (;)
+settling(algorithm, searching, batch) = (;)
 
-function PySciML.work!(stepper::Stepper{A,<:Playback{N}}, batch::Batch, claim::Claim) where {A,N}
-    (; algorithm, playback) = stepper
-    flow = Flow(playback.segment, batch)
-    f, jac, tgrad = N <= MOST_STATIC ? returning(flow) : mutating(flow)
-    equations = ODEFunction{(N > MOST_STATIC),SciMLBase.FullSpecialize}(f; jac, tgrad)
+@noinline function PySciML.work!((; algorithm, playback)::Stepper, batch::Batch, claim::Claim)
+    course = Course(algorithm, flow_of(playback.segment, batch), playback.amounts, nothing)
     PySciML.abandon!(playback)
-    more = PySciML.next_span!(playback, batch, claim)
-    while more
-        # `reinit!` keeps a Jacobian and a verdict on stiffness, which would tie a job to the one before it.
-        flow.gauge.step = FIRST_STEP
-        problem = ODEProblem(equations, start(playback), (0.0, value(playback.span)))
-        integrator = SciMLBase.init(
-            problem, algorithm;
-            save_everystep=false, save_start=false, save_end=false, dtmax=Inf,
-            controls(flow.gauge)..., tuning(algorithm)..., settling(algorithm, playback, batch)...,
-        )
-        more = follow!(integrator, flow, playback, batch, claim)::Bool
+    while PySciML.next_span!(playback, batch, claim)
+        failure = cross!(course, value(playback.span), playback.fresh, playback.jolted, playback.settling)
+        playback.fresh = playback.jolted = false
+        end_span!(playback, batch, explain(failure, playback.segment, batch))
     end
     return nothing
 end
 
-start(playback::Playback{N}) where {N} = N <= MOST_STATIC ? static(amounts(playback)) : map(outward, playback.amounts)
+# Calling the equations through pointers costs a step with derivatives nothing, but one without them a sixth.
+flow_of(segment::Segment{<:Model,Vector{Float64}}, batch) = Flow(segment, batch)
+flow_of(segment::Segment, batch) = opaque_flow(segment, batch)
 
-"Solve span after span, until one must start afresh. Returns false if none is left."
-function follow!(integrator, flow::Flow, playback::Playback, batch::Batch, claim::Claim)
-    while true
-        playback.fresh = playback.jolted = false
-        SciMLBase.solve!(integrator)
-        PySciML.set_column!(playback.amounts, 0, 1, state(flow, integrator.u))
-        end_span!(playback, batch, outcome(flow, integrator.sol, integrator.u))
-        PySciML.next_span!(playback, batch, claim) || return false
-        playback.fresh && return true
+"A solver and the amounts that it moves. From here on only the flow knows the model."
+mutable struct Course{Algorithm,N,T,S}
+    const algorithm::Algorithm
+    const flow::Flow{N,T,S}
+    const amounts::Vector{T}
+    integrator::Any
+end
 
-        span, proposed = value(playback.span), SciMLBase.get_proposed_dt(integrator)
-        SciMLBase.reinit!(integrator, start(playback); t0=0.0, tf=span, reset_dt=playback.jolted)
-        playback.jolted || (integrator.dt = min(proposed, 10span))
+"Move the amounts on by `span`, and return how that ended."
+@noinline function cross!(course::Course, span::Float64, fresh::Bool, jolted::Bool, searching::Bool)
+    # `reinit!` keeps a Jacobian and a verdict on stiffness, which would tie a job to the one before it.
+    fresh && (course.integrator = new_integrator(course, span, searching))
+    return follow!(course.integrator, course, span, fresh, jolted)::Failure
+end
+
+function new_integrator(course::Course{A,N}, span, searching) where {A,N}
+    (; algorithm, flow) = course
+    f, jac, tgrad = N <= MOST_STATIC ? returning(flow) : mutating(flow)
+    equations = ODEFunction{(N > MOST_STATIC),SciMLBase.FullSpecialize}(f; jac, tgrad)
+    flow.gauge.step = FIRST_STEP
+    return SciMLBase.init(
+        ODEProblem(equations, start(course), (0.0, span)), algorithm;
+        save_everystep=false, save_start=false, save_end=false, dtmax=Inf,
+        controls(flow.gauge)..., tuning(algorithm)..., settling(algorithm, searching, flow.gauge.batch)...,
+    )
+end
+
+function start((; amounts)::Course{A,N}) where {A,N}
+    return N <= MOST_STATIC ? static(column(amounts, 0, 1, Val(N))) : map(outward, amounts)
+end
+
+function follow!(integrator, course::Course, span, fresh, jolted)
+    if !fresh
+        proposed = SciMLBase.get_proposed_dt(integrator)
+        SciMLBase.reinit!(integrator, start(course); t0=0.0, tf=span, reset_dt=jolted)
+        jolted || (integrator.dt = min(proposed, 10span))
     end
+    SciMLBase.solve!(integrator)
+    set_column!(course.amounts, 0, 1, state(course.flow, integrator.u))
+    return outcome(course.flow, integrator.sol, integrator.u)
+end
+
+"The precompile workload of `algorithm` for every model of `n` states, in the dual number type `T`."
+function rehearse(algorithm, ::Type{T}, n) where {T}
+    segment = Segment{T}(PlainModel((du, u, p, t) -> map!(-, du, u), 0, ntuple(_ -> false, n)))
+    fill!(segment.p, one(T))
+    batch = Batch(subjects=0, draws=0, directions=0)
+    course = Course(algorithm, opaque_flow(segment, batch), ones(T, n), nothing)
+    for (fresh, jolted) in ((true, true), (false, true), (false, false))
+        Base.inferencebarrier(cross!)(course, 0.1, fresh, jolted, false)
+    end
+    return nothing
 end
 
 end

@@ -21,7 +21,7 @@ end
 Gauge(batch::Batch) = Gauge(batch, FIRST_STEP, true)
 
 "The equations of a segment, in the core's number type `T`. Mutable, so that SciML's structs hold only a pointer."
-mutable struct Flow{N,T,S<:Segment}
+mutable struct Flow{N,T,S}
     const segment::S
     const jacobian::Vector{T}
     const gauge::Gauge
@@ -51,7 +51,7 @@ end
     return linearise!(flow.jacobian, flow.segment, state(flow, u), t, flow.gauge.step, flow.gauge.batch.atol)
 end
 
-@inline flow_drift(flow::Flow, u, t) = is_timed(flow.segment.model) ? linearise_flow!(flow, u, t) : zeros_like(state(flow, u))
+@inline flow_drift(flow::Flow, u, t) = is_timed(flow.segment) ? linearise_flow!(flow, u, t) : zeros_like(state(flow, u))
 
 @inline function store!(target, numbers)
     for i in eachindex(numbers)
@@ -94,5 +94,5 @@ function outcome(flow::Flow, solution, u)
     finite = all(isfinite, u)
     solved = solution.retcode == ReturnCode.Success && finite
     limited = finite && flow.gauge.finite && solution.retcode != ReturnCode.DtNaN
-    return explain(solved ? SOLVED : limited ? STEP_LIMIT : NOT_FINITE, flow.segment, flow.gauge.batch)
+    return solved ? SOLVED : limited ? STEP_LIMIT : NOT_FINITE
 end

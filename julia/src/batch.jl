@@ -31,33 +31,36 @@ end
 end
 
 "A model and a method, with a worker for each thread in the number type `T`."
-struct Kernel{T,M,Method,W}
+struct Kernel{T,M<:Model,Method}
     model::M
     method::Method
-    workers::Vector{W}
+    workers::Vector{Any}
 end
 
-function Kernel{T}(model::M, method::Method) where {T,M<:Model,Method}
-    # Making a worker to learn its type would compile its constructors twice.
-    inferred = Base.promote_op(worker, Type{T}, M, Method)
-    W = isconcretetype(inferred) ? inferred : typeof(worker(T, model, method))
-    return Kernel{T,M,Method,W}(model, method, W[])
-end
+Kernel{T}(model::M, method::Method) where {T,M,Method} = Kernel{T,M,Method}(model, method, [])
+
+@noinline add_worker!(kernel::Kernel{T}) where {T} = push!(kernel.workers, worker(T, kernel.model, kernel.method))
 
 "Solve `batch`. No result depends on the number of threads, since jobs share nothing."
-function solve!(kernel::Kernel{T,M,Method,W}, batch::Batch) where {T,M,Method,W}
-    threads = clamp(useful_threads(W, batch), 1, min(batch.threads, Threads.nthreads()))
+function solve!(kernel::Kernel{T,M,Method}, batch::Batch) where {T,M,Method}
+    isempty(kernel.workers) && add_worker!(kernel)
+    # Telling the compiler the type has it compile the worker's methods with the kernel.
+    first = kernel.workers[1]::Base.promote_op(worker, Type{T}, M, Method)
+    threads = clamp(useful_threads(typeof(first), batch), 1, min(batch.threads, Threads.nthreads()))
+    threads == 1 && return work!(first, batch, Claim(Threads.Atomic{Int}(0), 1, batch))
     while length(kernel.workers) < threads
-        push!(kernel.workers, worker(T, kernel.model, kernel.method))
+        add_worker!(kernel)
     end
+    return work_together!(kernel.workers, threads, batch)
+end
+
+"Set the first `threads` workers to work. This is compiled once for every model."
+@noinline function work_together!(workers::Vector{Any}, threads::Int, batch::Batch)
     counter = Threads.Atomic{Int}(0)
-    claim() = Claim(counter, max(cld(job_count(batch), 32 * threads), 1), 0, 0)
-    helpers = Task[]
-    for thread in 2:threads
-        push!(helpers, Threads.@spawn work!(kernel.workers[thread], batch, claim()))
-    end
+    work(thread) = Base.invokelatest(work!, workers[thread], batch, Claim(counter, threads, batch))
+    helpers = [Threads.@spawn work(thread) for thread in 2:threads]
     try
-        work!(kernel.workers[1], batch, claim())
+        work(1)
     finally
         # Even after an error, no thread may go on writing once the caller has its memory back.
         foreach(Base._wait, helpers)

@@ -156,20 +156,9 @@ end
     return drain!(driver.stepper, driver.off)
 end
 
-"""
-Read the inputs that apply on the way to `record` (`arriving`) or at it, and return whether any changed.
-Only at a subject's `first` record are the constant ones read.
-"""
-@noinline function load_inputs!(driver::Driver{N,T}, batch, job, record; first, arriving) where {N,T}
-    changed = first
-    @inbounds for i in eachindex(driver.inputs)
-        input = unsafe_load(batch.inputs, i)
-        first || input.variation != CONSTANT || continue
-        source = arriving && input.variation == PREVIOUS_VALUE ? record - 1 : record
-        latest = read_input(T, input, job, source)
-        changed = changed || !vanishes(latest - driver.inputs[i])
-        driver.inputs[i] = latest
-    end
+"Read the inputs and work out the constants, if any has changed. Returns whether one has."
+@inline function load_inputs!(driver::Driver, batch, job, record, first, arriving)
+    changed = read_inputs!(driver.inputs, batch, job, record, first, arriving)
     changed && constants!(driver.constants, driver.stepper.model, driver.inputs)
     return changed
 end
@@ -185,10 +174,10 @@ function walk!(driver::Driver, batch::Batch, job::Job)
         first = row == span.first
         begin_row!(stepper, row)
         if first || record.reset
-            load_inputs!(driver, batch, job, row; first, arriving=false)
+            load_inputs!(driver, batch, job, row, first, false)
             reset!(driver, record.time)
         else
-            changes(arriving) = varies && load_inputs!(driver, batch, job, row; first, arriving)
+            changes(arriving) = varies && load_inputs!(driver, batch, job, row, false, arriving)
             changes(true) && update_equations!(driver)
             run_until!(driver, record.time)
             changes(false) && update_equations!(driver)

@@ -19,6 +19,8 @@ mutable struct Claim
     stop::Int
 end
 
+Claim(counter, threads, batch::Batch) = Claim(counter, max(cld(job_count(batch), 32 * threads), 1), 0, 0)
+
 "The next job for this thread, or nothing."
 @inline function next_job!(claim::Claim, batch::Batch)
     while !is_cancelled(batch)
@@ -48,6 +50,23 @@ end
                record * input.record_stride + group * input.group_stride
     slot = input.direction < 0 || group < 0 ? 0 : input.direction + group - job.skipped + 1
     return seeded(T, unsafe_load(input.values, position + 1), slot)
+end
+
+"""
+Read the inputs that apply on the way to `record` (`arriving`) or at it, and return whether any changed.
+Only at a subject's `first` record are the constant ones read.
+"""
+@noinline function read_inputs!(inputs::Vector{T}, batch, job, record, first, arriving) where {T}
+    changed = first
+    @inbounds for i in eachindex(inputs)
+        input = unsafe_load(batch.inputs, i)
+        first || input.variation != CONSTANT || continue
+        source = arriving && input.variation == PREVIOUS_VALUE ? record - 1 : record
+        latest = read_input(T, input, job, source)
+        changed = changed || !vanishes(latest - inputs[i])
+        inputs[i] = latest
+    end
+    return changed
 end
 
 "Store a prediction and its derivatives in the job's directions."

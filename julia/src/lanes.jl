@@ -30,9 +30,10 @@ end
 function worker(::Type{T}, model::Model{N}, method::Union{Explicit,Rosenbrock}) where {T,N}
     S = lane_type(T, model)
     V = typeof(value(zero(S)))
-    playbacks = [Playback{T}(model)]
-    while length(playbacks) < lane_count(V)
-        push!(playbacks, Playback{T}(model))
+    first = Playback{T}(model)
+    playbacks = fill(first, lane_count(V))
+    for lane in 2:lane_count(V)
+        playbacks[lane] = Playback{T}(model)
     end
     arrays = (aligned_zeros(S, N), aligned_zeros(S, scratch_length(method, N)), aligned_zeros(V, STATUS))
     return LaneStepper(method, playbacks, Segment{S}(model), arrays...)
@@ -153,7 +154,7 @@ end
     return end_span!(playback, batch, explain(failure, stepper.segment, batch))
 end
 
-function work!(stepper::LaneStepper, batch::Batch, claim::Claim)
+@noinline function work!(stepper::LaneStepper, batch::Batch, claim::Claim)
     foreach(abandon!, stepper.playbacks)
     due, busy = (1 << length(stepper.playbacks)) - 1, 0
     while !is_cancelled(batch)

@@ -33,7 +33,7 @@ end
     # The last two stages are at one time, so they show the fastest rate. A step too long to follow that rate
     # to the tolerance (about 16 rtol^(1/5) over it) means that it has died away, and only holds the step back.
     turn = squared_distance(column(stages, 0, 7, Val(N)), column(stages, 0, 6, Val(N)))
-    held_back = min(2.0, 250 / rough_root(rtol)^4) * squared_distance(y, before) < step * step * turn
+    held_back = min(2.0, 250 / abs2(abs2(rough_root(rtol)))) * squared_distance(y, before) < step * step * turn
     return y, combine(zeros_like(x), stages, 0, error, step, 7), held_back
 end
 

@@ -40,13 +40,13 @@ end
 
 "Every subject, to be solved once for each draw of its inputs. Arrays are row-major."
 Base.@kwdef struct Batch
-    records::Ptr{Record}
-    spans::Ptr{Span}
-    inputs::Ptr{Input}
-    predictions::Ptr{Float64}  # [observation, draw]
-    jacobian::Ptr{Float64}     # [observation, draw, direction]
-    failures::Ptr{Int64}       # [subject, draw, (Failure, record)]
-    message::Ptr{UInt8}        # MESSAGE_BYTES for the text of an exception
+    records::Ptr{Record} = C_NULL
+    spans::Ptr{Span} = C_NULL
+    inputs::Ptr{Input} = C_NULL
+    predictions::Ptr{Float64} = C_NULL  # [observation, draw]
+    jacobian::Ptr{Float64} = C_NULL     # [observation, draw, direction]
+    failures::Ptr{Int64} = C_NULL       # [subject, draw, (Failure, record)]
+    message::Ptr{UInt8} = C_NULL        # MESSAGE_BYTES for the text of an exception
     subjects::Int
     draws::Int
     directions::Int

@@ -38,6 +38,7 @@ Segment{T}(model::Model) where {T} = Segment(model, aligned_zeros(T, segment_len
     end
 end
 
+is_timed(segment::Segment) = is_timed(segment.model)
 @inline is_on(segment::Segment, i) = value(@inbounds segment.p[on_offset(segment.model) + i])
 
 "`x'` at a time `elapsed` into the segment."

@@ -30,8 +30,19 @@ end
     return nothing
 end
 
+# The generators below run while a kernel compiles. They take vectors, so that one compiled copy serves every model.
+const Positions = Vector{Tuple{Int,Int}}
+
+function positions(@nospecialize(pattern::Tuple))
+    entries = Positions()
+    for i in 1:nfields(pattern)
+        push!(entries, getfield(pattern, i)::Tuple{Int,Int})
+    end
+    return entries
+end
+
 "The positions that an exponential of the matrix can fill: where a chain of flows leads."
-function reachable(N, pattern)
+function reachable(N, pattern::Positions)
     reach = [i == j || (i, j) in pattern for i in 1:N, j in 1:N]
     for via in 1:N, j in 1:N, i in 1:N
         reach[i, j] |= reach[i, via] && reach[via, j]
@@ -39,12 +50,22 @@ function reachable(N, pattern)
     return [(i, j) for j in 1:N for i in 1:N if reach[i, j]]
 end
 
-function product_code(N, pattern)
+"""
+The states that can be filled in a vector: `Val(j)` stands for column `j` of an exponential, and
+anything else for a full vector.
+"""
+function filled_states(N, pattern::Positions, @nospecialize(shape::Type))
+    shape <: Val || return collect(1:N)
+    column = shape.parameters[1]::Int
+    return [i for (i, j) in reachable(N, pattern) if j == column]
+end
+
+function product_code(N, entries::Positions, filled)
     rows = Any[]
     for i in 1:N
         total = nothing
-        for (row, j) in pattern
-            row == i || continue
+        for (row, j) in entries
+            row == i && j in filled || continue
             entry = :(matrices[offset + $((j - 1) * N + i)])
             total = total === nothing ? :($entry * x[$j]) : :(muladd($entry, x[$j], $total))
         end
@@ -53,40 +74,38 @@ function product_code(N, pattern)
     return :(@inline; @inbounds ($(rows...),))
 end
 
-"""
-The states that can be filled in a vector: `Val(j)` stands for column `j` of an exponential, and
-anything else for a full vector.
-"""
-filled_states(N, pattern, ::Type{Val{J}}) where {J} = [i for (i, j) in reachable(N, pattern) if j == J]
-filled_states(N, pattern, _) = collect(1:N)
-
-"`K x`, for the rate matrix. Only the `filled_states` of `shape` are read."
-@generated function rate_product(::LinearModel{N,Pattern}, matrices, offset, x, shape) where {N,Pattern}
-    filled = filled_states(N, Pattern, shape)
-    return product_code(N, [entry for entry in Pattern if entry[2] in filled])
-end
-
-"`A x`, for an exponential of the rate matrix or its integral."
-@generated function flow_product(::LinearModel{N,Pattern}, matrices, offset, x, shape) where {N,Pattern}
-    entries, filled = reachable(N, Pattern), filled_states(N, Pattern, shape)
-    length(entries) <= MAX_UNROLLED && return product_code(N, [entry for entry in entries if entry[2] in filled])
+function flow_code(N, entries::Positions, filled)
+    length(entries) <= MAX_UNROLLED && return product_code(N, entries, filled)
     return :(@inline; ($([:(row_product(matrices, offset + $i, x)) for i in 1:N]...),))
 end
 
-"Set each column `j` of an exponential to `f(j, shape)`. In a small, sparse one the empty entries cost nothing."
-@generated function fill_columns!(f::F, ::LinearModel{N,Pattern}, matrices, offset) where {F,N,Pattern}
-    entries = reachable(N, Pattern)
+function columns_code(N, entries::Positions)
     if length(entries) == N * N || length(entries) > MAX_UNROLLED ÷ 2
         return :(@inline; for j in 1:N; set_column!(matrices, offset, j, @inline f(j, nothing)); end)
     end
     code = Expr(:block, :(@inline))
     for j in 1:N
         push!(code.args, :(x = @inline f($j, Val($j))))
-        for i in filled_states(N, Pattern, Val{j})
-            push!(code.args, :(@inbounds matrices[offset + $((j - 1) * N + i)] = x[$i]))
+        for (i, column) in entries
+            column == j && push!(code.args, :(@inbounds matrices[offset + $((j - 1) * N + i)] = x[$i]))
         end
     end
     return :($code; nothing)
+end
+
+"`K x`, for the rate matrix. Only the `filled_states` of `shape` are read."
+@generated function rate_product(::LinearModel{N,Pattern}, matrices, offset, x, shape) where {N,Pattern}
+    return product_code(N, positions(Pattern), filled_states(N, positions(Pattern), shape))
+end
+
+"`A x`, for an exponential of the rate matrix or its integral."
+@generated function flow_product(::LinearModel{N,Pattern}, matrices, offset, x, shape) where {N,Pattern}
+    return flow_code(N, reachable(N, positions(Pattern)), filled_states(N, positions(Pattern), shape))
+end
+
+"Set each column `j` of an exponential to `f(j, shape)`. In a small, sparse one the empty entries cost nothing."
+@generated function fill_columns!(f::F, ::LinearModel{N,Pattern}, matrices, offset) where {F,N,Pattern}
+    return columns_code(N, reachable(N, positions(Pattern)))
 end
 
 @noinline function row_product(matrices, first, x::State{N,T}) where {N,T}

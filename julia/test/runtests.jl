@@ -10,5 +10,6 @@ include("support.jl")
     @testset "exact stepper" include("exact.jl")
     @testset "driver" include("driver.jl")
     @testset "lanes" include("lanes.jl")
+    @testset "steady state" include("steady.jl")
     @testset "simulate" include("standalone.jl")
 end

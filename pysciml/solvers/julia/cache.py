@@ -34,6 +34,13 @@ catch error
     exit(1)
 end
 """
+# Before it writes a package and exits, Julia would collect its garbage, for a fifth of a kernel's time.
+_MODULE = """\
+module {name}
+{body}
+ccall(:jl_generating_output, Cint, ()) == 1 && GC.enable(false)
+end
+"""
 
 
 class Cache:
@@ -60,7 +67,7 @@ class Cache:
         # A kernel may use the packages of juliacall's environment.
         environment = read_project(self.julia.project) if self.julia.project else ""
         name = f"Kernel_{_digest(f'{body}{environment}')}"
-        self._compile(name, {f"{name}.jl": f"module {name}\n{body}\nend\n".encode()})
+        self._compile(name, {f"{name}.jl": _MODULE.format(name=name, body=body).encode()})
         return name
 
     def count_kernels(self) -> int:

@@ -11,6 +11,9 @@ import numpy as np
 from pysciml.errors import JuliaError
 from pysciml.solvers.julia.kernels import load_kernel
 
+# How many derivatives a dual number may carry. The widest fills an AVX-512 register; more take more passes.
+WIDTHS = (4, 8)
+
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
 _MESSAGE_BYTES = 4096
 
@@ -33,9 +36,9 @@ class Batch(ctypes.Structure):
     )
 
 
-def call_kernel(source: str, batch: Batch, *, brief: bool) -> str:
+def call_kernel(source: str, batch: Batch, *, brief: bool, shared: str = "") -> str:
     """Solve `batch` with the kernel of this source, and return what it had to say of its failures."""
-    kernel = _KERNEL(load_kernel(source))
+    kernel = _KERNEL(load_kernel(source, shared))
     message, cancelled = ctypes.create_string_buffer(_MESSAGE_BYTES), ctypes.c_int64()
     batch.message, batch.cancelled = ctypes.addressof(message), ctypes.addressof(cancelled)
     with _LOCK:
@@ -72,4 +75,4 @@ def hand_over(function: object) -> tuple[int, object]:
 
 
 def addresses(*arrays: np.ndarray) -> list[int]:
-    return [array.__array_interface__["data"][0] for array in arrays]
+    return [array.ctypes.data for array in arrays]

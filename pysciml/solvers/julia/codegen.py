@@ -57,7 +57,7 @@ def kernel_source(system: System, algorithm: str, width: int, adjoint: bool = Fa
         packages += sciml.packages(algorithm, adjoint)
         call = sciml.ALGORITHMS[algorithm].call
         method = f"PySciML.Adjoint({call})" if adjoint else call
-        solve += "" if solve == _HANDED else _REHEARSAL
+        solve += _REHEARSAL if (adjoint or not width) and solve != _HANDED else ""
     else:
         method = _METHODS[algorithm]
     dosing = zip(

@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csc_array
+from scipy.sparse import csr_array
 from torch.autograd.function import once_differentiable
 
-from pysciml.data.schedule import Batch, ragged
+from pysciml.data.schedule import Batch
 from pysciml.errors import SolveError
 from pysciml.language.system import System
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure, Input, Solution
-from pysciml.solvers.julia import calling
+from pysciml.solvers.julia import calling, sciml
 from pysciml.solvers.julia.codegen import kernel_source
 
-# The widest dual number: one AVX-512 register. More directions take more passes.
-_WIDTH = 8
+_NARROW, _WIDTH = calling.WIDTHS
 
 
 class JuliaEngine:
@@ -119,12 +118,13 @@ class JuliaEngine:
 
     def _run(self, call: calling.Batch, outcomes: np.ndarray, first: str, fallback: str | None) -> None:
         """Solve every job, and then by the fallback those that the first algorithm could not."""
-        width = 0 if call.directions == 0 else _WIDTH // 2 if call.directions <= _WIDTH // 2 else _WIDTH
+        width = 0 if call.directions == 0 else _NARROW if call.directions <= _NARROW else _WIDTH
         call.handover = fallback is not None
 
         def run(algorithm: str) -> str:
             source = kernel_source(self._system, algorithm, width)
-            return calling.call_kernel(source, call, brief=algorithm == "exact")
+            shared = sciml.shared_source(algorithm, len(self._system.states), width)
+            return calling.call_kernel(source, call, brief=algorithm == "exact", shared=shared)
 
         self.algorithm, self.remark = first, run(first)
         if fallback and (stiff := np.isin(outcomes, (Failure.STIFF, Failure.STEP_LIMIT))).any():
@@ -195,11 +195,12 @@ class _Solve(torch.autograd.Function):
 def _contract(batch: Batch, jacobian: torch.Tensor, cotangent: torch.Tensor) -> torch.Tensor:
     """Return the vector-Jacobian product for each [member, draw, direction]."""
     n, draws, directions = jacobian.shape
-    # One sparse product weights and sums in a single pass.
-    jobs = (batch.owner * draws + np.arange(draws)[:, None]).ravel("F")
-    entries = (cotangent.numpy().ravel(), jobs, np.arange(n * draws + 1))
-    totals = csc_array(entries, (len(batch) * draws, n * draws)) @ jacobian.flatten(0, 1).numpy()
-    return torch.from_numpy(totals).view(len(batch), draws, directions)
+    # One sparse product weights and sums in a single pass. Its rows are in the order [draw, member].
+    places = np.arange(n * draws).reshape(n, draws).T.ravel()
+    starts = (batch.spans[:, 2] + n * np.arange(draws)[:, None]).ravel()
+    entries = (cotangent.numpy().T.ravel(), places, np.append(starts, n * draws))
+    totals = csr_array(entries, (len(starts), n * draws)) @ jacobian.numpy().reshape(n * draws, directions)
+    return torch.from_numpy(totals.reshape(draws, len(batch), directions).swapaxes(0, 1))
 
 
 def _record_gradient(
@@ -211,20 +212,18 @@ def _record_gradient(
     cotangent: torch.Tensor,
 ) -> torch.Tensor:
     """Differentiate in a few records of every subject at a time, so that memory stays linear."""
-    first, stop, _ = batch.spans.T
-    place = ragged(np.bincount(batch.schedule.data.subject))[1]
-    gradient = torch.zeros(len(place), dtype=torch.float64)
-    for start in range(0, int((stop - first).max(initial=0)), _WIDTH):
-        groups = np.where((place >= start) & (place < start + _WIDTH), place - start, -1)
-        reached = stop - first > start
-        part = batch.take(reached)
-        subset = {n: i.take(reached) for n, i in inputs.items()} | {
-            name: replace(inputs[name], groups=groups)
-        }
-        totals = _contract(
-            part, engine.linearise(part, subset, draws, [name])[1], cotangent[reached[batch.owner]]
-        )
-        records = first[reached, None] + start + np.arange(totals.shape[2])
-        inside = records < stop[reached, None]
-        gradient.index_add_(0, torch.from_numpy(records[inside]), totals.sum(1)[inside])
+    groups = np.full(len(batch.schedule.records), -1)
+    gradient = torch.zeros(len(groups), dtype=torch.float64)
+    for start in range(0, int(np.diff(batch.spans[:, :2]).max(initial=0)), _WIDTH):
+        if not (reached := np.diff(batch.spans[:, :2])[:, 0] > start).all():
+            inputs = {key: source.take(reached) for key, source in inputs.items()}
+            batch, cotangent = batch.take(reached), cotangent[reached[batch.owner]]
+        records = batch.spans[:, :1] + start + np.arange(_WIDTH)
+        member, column = np.nonzero(records < batch.spans[:, 1:2])
+        moved = records[member, column]
+        groups[moved] = column
+        seeded = {**inputs, name: replace(inputs[name], groups=groups)}
+        totals = _contract(batch, engine.linearise(batch, seeded, draws, [name])[1], cotangent)
+        gradient.index_add_(0, torch.from_numpy(moved), totals.sum(1)[member, column])
+        groups[moved] = -1
     return gradient

@@ -37,6 +37,22 @@ def packages(algorithm: str, adjoint: bool = False) -> list[str]:
 
 PACKAGES = sorted({name for algorithm in ALGORITHMS for name in packages(algorithm, adjoint=True)})
 
+_SOLVER = """\
+using PySciML, {packages}
+const Extension = Base.get_extension(PySciML, :PySciMLDiffEqExt)
+Extension.@compile_workload Extension.rehearse({call}, PySciML.Dual{{{width}}}, {states})"""
+
+
+def shared_source(algorithm: str, states: int, width: int) -> str:
+    """Return the body of a module that precompiles an algorithm's gradient for every model of this size.
+
+    It is empty for values, and for the core's algorithms, which are compiled with each model.
+    """
+    if algorithm not in ALGORITHMS or not width:
+        return ""
+    names = ", ".join(packages(algorithm))
+    return _SOLVER.format(packages=names, call=ALGORITHMS[algorithm].call, width=width, states=states)
+
 
 def missing(needed: Collection[str] = PACKAGES) -> str | None:
     """Say why these Julia packages cannot be used and what to do, or None. This starts nothing."""

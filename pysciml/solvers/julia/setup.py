@@ -1,11 +1,13 @@
 """Finds or installs a Julia and compiles the core. Nothing else in pysciml downloads."""
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
 
@@ -14,8 +16,9 @@ import rattler
 from filelock import FileLock
 
 from pysciml.errors import JuliaError
-from pysciml.solvers.julia import installation
+from pysciml.solvers.julia import installation, sciml
 from pysciml.solvers.julia.cache import Cache
+from pysciml.solvers.julia.calling import WIDTHS
 from pysciml.solvers.julia.installation import Installation, home
 
 Say = Callable[[str], None]
@@ -29,6 +32,8 @@ runtime.load("PySciMLLoader")
 """
 
 _MONTH = 30 * 24 * 3600
+# The numbers of states for which Rodas5P's gradient is compiled now. Any other waits for its first model.
+_USUAL_SIZES = range(2, 6)
 
 
 def set_up(say: Say = print) -> Installation:
@@ -41,6 +46,7 @@ def set_up(say: Say = print) -> Installation:
             else:
                 julia = _from_juliapkg(say) or _from_path(say) or _from_conda_forge(say)
                 installation.record(julia)
+            _precompile_stiff_gradients(julia, say)
             _remove_old_caches(keep=Cache(julia).folder)
     except OSError as error:
         raise JuliaError(
@@ -62,6 +68,18 @@ def _prepare(julia: Installation, say: Say) -> Installation:
             "Use an official Julia, or conda-forge's 1.12 or newer."
         )
     return julia
+
+
+def _precompile_stiff_gradients(julia: Installation, say: Say) -> None:
+    if sciml.missing(sciml.packages("Rodas5P")):
+        return
+    say("Precompiling stiff gradients by DifferentialEquations.jl, which at first takes minutes.")
+    compile_kernel = Cache(julia).compile_kernel
+    first, *others = (sciml.shared_source("Rodas5P", n, width) for n in _USUAL_SIZES for width in WIDTHS)
+    # The first also compiles the extension, which the others need. Each takes about 1 GB.
+    compile_kernel(first)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        list(pool.map(compile_kernel, others))
 
 
 def _from_juliapkg(say: Say) -> Installation | None:

@@ -14,6 +14,14 @@ using ForwardDiff, OrdinaryDiffEqRosenbrock, PySciML, StaticArrays, Test
     @test result.derivatives[n, :, 1] ≈ [ForwardDiff.derivative(k -> last_amount(k, t), k) for t in times] rtol = 1e-6
 end
 
+@testset "with derivatives, the solver cannot tell one model from another of its size" begin
+    flow(f!) = Base.get_extension(PySciML, :PySciMLDiffEqExt).flow_of(
+        PySciML.Segment{PySciML.Dual{4}}(PySciML.PlainModel(f!, 0, (false,))),
+        PySciML.Batch(subjects=0, draws=0, directions=0),
+    )
+    @test typeof(flow((du, u, p, t) -> du .= -u)) == typeof(flow((du, u, p, t) -> du .= -u .^ 2))
+end
+
 @testset "failures are named" begin
     explode!(du, u, p, t) = (du[1] = u[1]^2 + sqrt(p[1]))
     @test_throws "STEP_LIMIT" simulate(explode!, [1.0], [0.0], Dose[], [2.0]; method=Rodas5P())

@@ -11,6 +11,26 @@ from pysciml.errors import JuliaError
 from pysciml.solvers.julia import installation, runtime
 
 
+def test_importing_loads_nothing_heavy_and_leaves_the_garbage_collector_as_it_was(fresh):
+    fresh("""
+        import gc, threading
+        import pysciml as ps
+        assert not {"numpy", "torch", "juliacall", "xgboost", "lightgbm"} & set(sys.modules)
+        assert not any(name.startswith("pysciml.") for name in sys.modules)
+
+        ps.Model
+        assert gc.isenabled() and not gc.get_freeze_count()
+        gc.disable()
+        ps.Additive
+        assert not gc.isenabled()
+
+        ps.fit, ps.FOCEI, ps.SAEM, ps.read_dataset
+        slow = {"scipy.stats", "scipy.optimize", "matplotlib", "statsmodels", "sklearn", "torch._dynamo"}
+        assert not (slow | {"torchode", "juliacall", "xgboost", "lightgbm"}) & set(sys.modules)
+        assert threading.active_count() == 1
+    """)
+
+
 def test_help_does_not_import_torch(fresh):
     output = fresh("""
         from pysciml.cli import app

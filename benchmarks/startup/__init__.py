@@ -1,0 +1,1 @@
+"""Fresh processes: importing, and fitting beside nlmixr2."""
