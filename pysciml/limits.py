@@ -1,4 +1,4 @@
-"""The largest datasets that are read. Each limit is far above real use, so passing one is a mistake."""
+"""The largest datasets that are read, and the check of a count. Each limit is far above real use."""
 
 from numbers import Integral
 
@@ -12,7 +12,15 @@ MIN_DURATION = 1e-9
 MAX_STATES = 50
 
 
-def check_count(name: str, count: object, most: int, error: type[Exception] = ValueError) -> None:
-    """Refuse anything but a whole number from 1 to `most`."""
-    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= int(count) <= most:
-        raise error(f"{name} is {count!r}. It must be a whole number from 1 to {most:,}.")
+def check_whole(
+    name: str,
+    value: object,
+    least: int | None = None,
+    most: int | None = None,
+    error: type[Exception] = ValueError,
+) -> None:
+    """Refuse anything but a whole number from `least` to `most`. With `most`, give `least` too."""
+    whole = int(value) if isinstance(value, Integral) and not isinstance(value, bool) else None
+    if whole is None or (least is not None and whole < least) or (most is not None and whole > most):
+        span = "" if least is None else f", {least} or more" if most is None else f" from {least} to {most:,}"
+        raise error(f"{name} is {value!r}. Use a whole number{span}.")

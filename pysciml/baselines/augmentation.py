@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from pysciml.baselines.features import own_covariates
 from pysciml.baselines.learner import Learner, is_regressor
 from pysciml.data.columns import ROLES, as_columns
 from pysciml.data.dataset import Dataset
@@ -18,7 +19,7 @@ from pysciml.estimation.context import reproducible
 from pysciml.estimation.focei.options import FOCEI
 from pysciml.estimation.problem import Problem
 from pysciml.language.model import Model
-from pysciml.limits import check_count
+from pysciml.limits import check_whole
 from pysciml.solvers.solver import Solver
 
 MAX_PATIENTS = 100_000
@@ -47,7 +48,7 @@ class Augmented:
             raise TypeError(f"{self.method!r} cannot be augmented. Pass one such as Learner('lightgbm').")
         if not is_estimator(self.by):
             raise TypeError(f"by is {self.by!r}. Pass a method of ps.fit, such as ps.FOCEI().")
-        check_count("patients", self.patients, MAX_PATIENTS)
+        check_whole("patients", self.patients, 1, MAX_PATIENTS)
 
     def __str__(self) -> str:
         return f"{self.method}, augmented"
@@ -74,11 +75,11 @@ def virtual_patients(
         covariates: Columns to draw besides the model's own. The continuous ones move from that patient's
             values in a way that keeps their means, SDs, correlations and ranges.
     """
-    check_count("n", n, MAX_PATIENTS)
+    check_whole("n", n, 1, MAX_PATIENTS)
     data, rng = read_dataset(data), np.random.default_rng(seed)
     donors = np.resize(rng.permutation(data.n_subjects), n)
     records = repeat_patients(data, donors).drop(columns=["CENS", "LIMIT"], errors="ignore")
-    own = [c.name for c in model.covariates if data.has(c.name)]
+    own = own_covariates(model, data)
     labels = {
         name.upper() for name in [model.occasions, *(c.name for c in model.covariates if c.levels)] if name
     }

@@ -18,6 +18,11 @@ DOSING = ("dose", "rate", "route", "since_dose", "total_dose", "elapsed", "remai
 _HALF_LIVES = 4
 
 
+def own_covariates(model: Model, data: Dataset) -> list[str]:
+    """Return those of the model's covariates that the data has."""
+    return [covariate.name for covariate in model.covariates if data.has(covariate.name)]
+
+
 class Columns(NamedTuple):
     """What a learner reads, as its options name it."""
 

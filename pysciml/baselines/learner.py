@@ -10,15 +10,15 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from pysciml.baselines.algorithms import ALGORITHMS, Regression, train
-from pysciml.baselines.features import DOSING, Columns, Features, Table
+from pysciml.baselines.features import DOSING, Columns, Features, Table, own_covariates
 from pysciml.baselines.preparation import Fold, prepare_folds, select_features, target_rows
 from pysciml.baselines.tuning import Tuning, tune
 from pysciml.data.columns import as_columns
 from pysciml.data.reading import DataSource, read_dataset
 from pysciml.errors import DataError, suggest
-from pysciml.estimation.context import check_whole
-from pysciml.estimation.prediction import check_level
+from pysciml.estimation.prediction import check_level, label_samples
 from pysciml.language.model import Model
+from pysciml.limits import check_whole
 
 GIVEN = ("covariates", "history")
 _PUBLISHED: dict[str, dict[str, Any]] = {
@@ -105,9 +105,8 @@ class Learner:
             workers: How many processes run the trials; None for every core.
         """
         data, names = read_dataset(data), [endpoint.name for endpoint in model.endpoints]
-        covariates = [c.name for c in model.covariates if data.has(c.name)]
         columns = Columns(
-            covariates if self.covariates is None else self.covariates,
+            own_covariates(model, data) if self.covariates is None else self.covariates,
             *(self.categorical, self.biomarkers, self.cycle, self.dosing),
         )
         features = Features.learn(model, data, columns, engine)
@@ -191,20 +190,15 @@ class TrainedLearner:
         check_level(level)
         data = read_dataset(data)
         table = self.features.read(data)
-        endpoints = np.array([endpoint.name for endpoint in self.features.model.endpoints])[table.endpoint]
+        samples = label_samples(self.features.model, data, table.endpoint)
         values = np.full((data.n_observations, 3), np.nan)
         # The covariates' regression goes first, and stands for the samples that have no history.
         for (endpoint, knows), part in self.parts.items():
             wanted = knows == "covariates" or table.has_history & (given == "history")
-            if len(rows := np.flatnonzero((endpoints == endpoint) & wanted)):
+            if len(rows := np.flatnonzero((samples["endpoint"] == endpoint) & wanted)):
                 values[rows] = part.predict(table.take(rows), level)
-        samples = data.observations
-        return samples[["ID", "TIME"]].assign(
-            endpoint=endpoints,
-            given=given,
-            DV=samples["DV"],
-            **dict(zip(("prediction", "lower", "upper"), values.T, strict=True)),
-        )
+        samples.insert(3, "given", given)
+        return samples.join(pd.DataFrame(values, columns=["prediction", "lower", "upper"]))
 
     def __repr__(self) -> str:
         return f"{self.learner}\n{self.settings.to_string(index=False, max_colwidth=60)}"

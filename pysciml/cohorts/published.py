@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from pysciml import models
-from pysciml.cohorts.sampling import as_dataset, check_size, draw_bodies, draw_parameters, measure, solve
+from pysciml.cohorts.sampling import as_dataset, draw_bodies, draw_parameters, measure, solve
 from pysciml.data.dataset import Dataset
 from pysciml.data.schedule import ragged
+from pysciml.limits import MAX_SUBJECTS, check_whole
 
 _VISIT_DAYS = np.array([1, 6, 14, 21, 28, 35, 49, 64, 70, 90])
 
@@ -16,7 +17,7 @@ def fluorouracil(n: int = 157, seed: int = 0) -> Dataset:
 
     Covariates: SEX (1 for men), AGE, WT, HT, BSA, lean body mass LBM and fat mass FM.
     """
-    check_size(n)
+    check_whole("n", n, 1, MAX_SUBJECTS)
     rng = np.random.default_rng(seed)
     men = rng.random(n) < 97 / 157
     patients = draw_bodies(rng, men, np.where(men, 83, 69), np.where(men, 178, 165), np.where(men, 0.18, 0.2))
@@ -50,7 +51,7 @@ def sunitinib(n: int = 47, seed: int = 0) -> Dataset:
     AGE, WT, HT and BSA, and at visits the biomarkers SVEGFR2 and SVEGFR3. Some weights, heights and
     biomarkers are missing.
     """
-    check_size(n)
+    check_whole("n", n, 1, MAX_SUBJECTS)
     rng = np.random.default_rng(seed)
     renal = np.arange(n) < round(n * 26 / 47)
     men = rng.random(n) < np.where(renal, 25 / 26, 12 / 21)

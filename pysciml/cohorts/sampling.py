@@ -13,8 +13,6 @@ from pysciml.language.model import Model
 from pysciml.language.residual import LogNormal
 from pysciml.solvers.solver import Solver
 
-MAX_PATIENTS = 1_000_000
-
 
 def draw_bodies(
     rng: np.random.Generator, men: np.ndarray, weight: np.ndarray, height: np.ndarray, spread: np.ndarray
@@ -36,12 +34,10 @@ def draw_parameters(
 ) -> dict[str, np.ndarray]:
     """Return n patients' values of log-normal parameters: by default, of all the model's that vary."""
     names, values = names or model.random_effects, model.values
+    varying = [name for name in names if name in model.random_effects]
+    here, there = ([order.index(name) for name in varying] for order in (names, model.random_effects))
     correlations = np.eye(len(names))
-    for (a, b), correlation in model.correlations.items():
-        if a in names and b in names:
-            correlations[names.index(a), names.index(b)] = correlations[names.index(b), names.index(a)] = (
-                correlation
-            )
+    correlations[np.ix_(here, here)] = model.correlation_matrix[np.ix_(there, there)]
     z = rng.multivariate_normal(np.zeros(len(names)), correlations, n, method="cholesky")
     return {
         name: values[name] * np.exp(values.get(f"iiv_sd({name})", 0) * z[:, k])
@@ -66,11 +62,6 @@ def measure(
     records = design.assign(DV=np.nan, MDV=1)
     records.loc[samples, "DV"] = [float(f"{value:.4g}") if value >= limit else np.nan for value in values]
     return records.assign(MDV=records["DV"].isna().astype(int))
-
-
-def check_size(n: int) -> None:
-    if not isinstance(n, int | np.integer) or not 1 <= n <= MAX_PATIENTS:
-        raise ValueError(f"n is {n!r}. Ask for 1 to {MAX_PATIENTS:,} patients.")
 
 
 def as_dataset(records: pd.DataFrame, drug: str, seed: int) -> Dataset:

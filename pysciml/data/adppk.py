@@ -15,7 +15,7 @@ def without_placeholders(data: Dataset, chosen: Choices) -> Dataset:
     kept = [name for name in records.columns if name.upper() == "AFRLT"]
     if not kept and data.renamed.get("TIME", "").upper() != "AFRLT":
         return data
-    dose = records["EVID"].isin((1, 4)).to_numpy()
+    dose = data.is_dose
     if not dose.any() or not (records.loc[dose, ["SS", "II"]] == 1).all(axis=None):
         return data
     if chosen.get("SS"):

@@ -33,7 +33,8 @@ def _either_way(mark: str) -> str:
     return rf"{_SIGN}[1-9]\d{{0,2}}[{mark}]\d{{3}}$"
 
 
-def _test(text: pa.Array, pattern: str) -> np.ndarray:
+def matching(text: pa.Array, pattern: str) -> np.ndarray:
+    """Return which cells hold the regular expression."""
     return pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False)
 
 
@@ -51,7 +52,7 @@ def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
     for cells in columns:
         for part in (cells[:1000], cells[1000:]):
             text = _distinct(part)[1]
-            counts = {m: (_test(text, _decimal(m)) & ~_test(text, _either_way(m))).sum() for m in ".,"}
+            counts = {m: (matching(text, _decimal(m)) & ~matching(text, _either_way(m))).sum() for m in ".,"}
             if any(counts.values()):
                 return max(counts, key=counts.__getitem__)
     return None
@@ -99,10 +100,10 @@ class Notation:
         numbers = np.where(absent, np.nan, numbers)
         is_text = np.isnan(numbers) & ~absent
         # Among IDs, 007 and 1E3 are labels, and so is one too long for a float to tell apart.
-        if column == "ID" and (is_text.any() or _test(text, _LABEL)[~absent].any()):
+        if column == "ID" and (is_text.any() or matching(text, _LABEL)[~absent].any()):
             is_text = ~absent
         elif column == "TIME" and pc.all(pc.equal(pc.binary_length(text), 4)).as_py():
-            is_text |= _test(text, r"^0\d{3}$")  # 0830 is a clock time, and not 830 hours
+            is_text |= matching(text, r"^0\d{3}$")  # 0830 is a clock time, and not 830 hours
         if not is_text.any():
             return _narrow(numbers)[position]
         objects = numbers.astype(object)
@@ -122,10 +123,10 @@ class Notation:
                 return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
         mark, other = (",", ".") if self.decimal == "," else (".", ",")
         text = pc.replace_substring(text.fill_null(""), "\u2212", "-")
-        grouped = _test(text, rf"^[-+]?[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+([{mark}]\d+)?$")
-        valid = grouped | _test(text, rf"^[-+]?(\d+[{mark}]?\d*|[{mark}]\d+){_EXPONENT}")
+        grouped = matching(text, rf"^[-+]?[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+([{mark}]\d+)?$")
+        valid = grouped | matching(text, rf"^[-+]?(\d+[{mark}]?\d*|[{mark}]\d+){_EXPONENT}")
         if not self.stated:
-            valid &= ~_test(text, _either_way(other if self.decimal else ".,"))
+            valid &= ~matching(text, _either_way(other if self.decimal else ".,"))
         plain = pc.replace_substring_regex(pc.if_else(valid, text, None), f"[{other}{_SPACES}]", "")
         plain = pc.replace_substring(pc.replace_substring(pc.ascii_lower(plain), "d", "e"), ",", ".")
         return pc.cast(plain, pa.float64()).to_numpy(zero_copy_only=False)

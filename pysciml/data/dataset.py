@@ -61,7 +61,7 @@ class Dataset:
     @property
     def doses(self) -> pd.DataFrame:
         """The rows with EVID 1 or 4. ADDL is not expanded."""
-        return self._records[self._records["EVID"].isin((1, 4))].reset_index(drop=True)
+        return self._records[self.is_dose].reset_index(drop=True)
 
     @property
     def observations(self) -> pd.DataFrame:
@@ -110,6 +110,10 @@ class Dataset:
         starts = self.numbers("EVID") >= 3
         starts[self.first_record] = True
         return np.cumsum(starts) - 1
+
+    @cached_property
+    def is_dose(self) -> np.ndarray:
+        return np.isin(self.numbers("EVID"), (1, 4))
 
     @cached_property
     def is_observation(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from pysciml.data.dataset import Dataset
 from pysciml.data.reading import read_dataset
 from pysciml.data.schedule import TIE
 from pysciml.errors import DataError, suggest
-from pysciml.limits import MAX_ADDL, MAX_ROWS, MAX_SUBJECTS, check_count
+from pysciml.limits import MAX_ADDL, MAX_ROWS, MAX_SUBJECTS, check_whole
 
 _PER = "(per)"  # a working column: the covariate that multiplies each dose
 
@@ -48,7 +48,7 @@ class Regimen:
     per: str | None = None
 
     def __post_init__(self) -> None:
-        check_count("Regimen: doses", self.doses, MAX_ADDL, DataError)
+        check_whole("Regimen: doses", self.doses, 1, MAX_ADDL, DataError)
         for name, allowed, wanted in (
             ("amount", lambda x: x >= 0, "a number, 0 or more"),
             ("start", lambda x: True, "a number"),
@@ -92,9 +92,9 @@ def design(
     people, samples = _subjects(covariates, subjects), _samples(times)
     arms = dosing if isinstance(dosing, Mapping) else {"": dosing}
     courses = {arm: _course(regimens, samples) for arm, regimens in arms.items()}
-    check_count("The design's number of subjects", len(people) * len(courses), MAX_SUBJECTS, DataError)
-    check_count(
-        "The design's number of rows", len(people) * sum(map(len, courses.values())), MAX_ROWS, DataError
+    check_whole("The design's number of subjects", len(people) * len(courses), 1, MAX_SUBJECTS, DataError)
+    check_whole(
+        "The design's number of rows", len(people) * sum(map(len, courses.values())), 1, MAX_ROWS, DataError
     )
     parts = []
     for number, (arm, course) in enumerate(courses.items()):
@@ -110,7 +110,7 @@ def _subjects(covariates: pd.DataFrame | Mapping[str, Any] | None, subjects: int
     given = {} if covariates is None else dict(covariates.items())
     sizes = {len(values) for values in given.values() if np.ndim(values)}
     if subjects is not None:
-        check_count("subjects", subjects, MAX_SUBJECTS, DataError)
+        check_whole("subjects", subjects, 1, MAX_SUBJECTS, DataError)
         sizes.add(subjects)
     if len(sizes) > 1:
         raise DataError(

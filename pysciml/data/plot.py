@@ -39,7 +39,6 @@ def plot_profiles(data: Dataset, by: str | None, log: bool) -> Figure:
     size = (7.5, 4.6) if len(panels) == 1 else (3.8 * columns, 2.8 * lines + 1)
     figure = Figure(figsize=size, layout="constrained")
     first: dict[tuple, Axes] = {}
-    dose = np.isin(data.numbers("EVID"), (1, 4))
     for number, (key, members) in enumerate(panels, 1):
         # Panels of one endpoint share a scale, so that groups can be compared by eye.
         scale = key[: len(endpoint)]
@@ -54,7 +53,7 @@ def plot_profiles(data: Dataset, by: str | None, log: bool) -> Figure:
         axes.plot(*points.T, ".", color=_MEASURED, alpha=alpha, markersize=4, label="measured")
         if len(limits):
             axes.plot(time[limits], value[limits], "x", color=_CENSORED, label="censored, at its limit")
-        given = np.unique(time[dose & np.isin(data.subject, data.subject[here])])
+        given = np.unique(time[data.is_dose & np.isin(data.subject, data.subject[here])])
         if len(given):
             height, along_axis = np.full(len(given), 0.015), axes.get_xaxis_transform()
             axes.plot(given, height, "|", color=_DOSE, transform=along_axis, label="dose row")

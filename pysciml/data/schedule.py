@@ -49,7 +49,7 @@ class Schedule:
         evid = data.numbers("EVID")
         records["time"] = data.numbers("TIME")
         records["reset"] = evid >= 3
-        records["dose"] = dose = (evid == 1) | (evid == 4)
+        records["dose"] = dose = data.is_dose
         dosing = {"amount": "AMT", "rate": "RATE", "interval": "II", "additional": "ADDL", "steady": "SS"}
         for field, column in dosing.items():
             records[field] = np.where(dose, data.numbers(column), 0)

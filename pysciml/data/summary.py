@@ -15,12 +15,11 @@ _MOST_LISTED = 8
 
 
 def summarise(data: "Dataset") -> str:
-    records, observed = data._records, data.is_observation
-    dose = records["EVID"].isin((1, 4)).to_numpy()
+    records, dose, observed = data._records, data.is_dose, data.is_observation
     counts = {"subject": data.n_subjects, "dose row": dose.sum(), "observation": data.n_observations}
     lines = [f"Dataset from {data.source}: {', '.join(_count(n, name) for name, n in counts.items())}"]
 
-    lines += _describe_columns(data, dose)
+    lines += _describe_columns(data)
     aside = data.set_aside
     for reason, listed in aside.groupby("reason", sort=False)["row"]:
         lines.append(f"  set aside, {reason}: {_list_rows(listed.tolist())}")
@@ -43,9 +42,9 @@ def summarise(data: "Dataset") -> str:
     return "\n".join(lines + [f"  {note}" for note in data.notes])
 
 
-def _describe_columns(data: "Dataset", dose: np.ndarray) -> list[str]:
+def _describe_columns(data: "Dataset") -> list[str]:
     """Return a line for each column: where it came from, and its values on the rows where it counts."""
-    observed, censored = data.is_observation, data.numbers("CENS", 0) != 0
+    dose, observed, censored = data.is_dose, data.is_observation, data.numbers("CENS", 0) != 0
     occasional = {n: dose & (data.numbers(n, 0) != 0) for n in ("RATE", "TINF", "II", "ADDL", "SS")}
     occasional["CENS"] = censored
     counted = {

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pysciml.data.cells import matching
 from pysciml.data.columns import Choices, bare, roles_named
 from pysciml.errors import DataError
 from pysciml.limits import MAX_ROWS
@@ -85,23 +86,23 @@ def from_rows(
     empty = filled[offsets[1:]] == filled[starts]
 
     first = flat.take(starts)
-    commented = _matches(first, "^#") & ~_matches(first, _BROKEN_CELL)
+    commented = matching(first, "^#") & ~matching(first, _BROKEN_CELL)
     second = flat.take(starts + (lengths > 1))
-    titles = _matches(first, "^TABLE NO") | (_matches(first, "^TABLE$") & _matches(second, r"^NO\.$"))
+    titles = matching(first, "^TABLE NO") | (matching(first, "^TABLE$") & matching(second, r"^NO\.$"))
     if names and names[0].upper() != "C" and not roles_named(names[:1], {}):
         # A first column of free text, such as "#2 lost", may start a real record.
         labels = pc.utf8_ltrim(first, "# ")
         known = pc.is_in(labels, first.filter(~commented)).to_numpy(zero_copy_only=False)
-        doubtful = commented & (lengths == len(names)) & ~known & ~_matches(labels, r"^[\d.]*$")
-        for row in np.flatnonzero(doubtful & _matches(second, r"^\d"))[:1]:
+        doubtful = commented & (lengths == len(names)) & ~known & ~matching(labels, r"^[\d.]*$")
+        for row in np.flatnonzero(doubtful & matching(second, r"^\d"))[:1]:
             raise DataError(
                 f"{source}, row {numbers[row]}: {names[0]} is {first[row].as_py()!r}, so the row may be a "
                 "comment or a record. Remove the row, or its #."
             )
-    marks = _matches(first, r"^[Cc]")
+    marks = matching(first, r"^[Cc]")
     if _header(header[:1]) == ["ID"] and header[0].startswith("C"):
         # Under CID a C starts a comment, unless the IDs are text themselves.
-        commented |= marks & _matches(first, r"^[\d.]+$")[~(marks | empty | commented)].all()
+        commented |= marks & matching(first, r"^[\d.]+$")[~(marks | empty | commented)].all()
     elif names[:1] in (["C"], ["c"]):
         commented |= marks
         if (lengths[~(empty | commented)] == len(names) - 1).all():
@@ -127,10 +128,6 @@ def from_rows(
         if name and repeats.any():
             repeats &= np.asarray(column == name, dtype=bool)
     return _without_marked(table.without(repeats, REPEATED_HEADER))
-
-
-def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
 def _tidy(name: str) -> str:

@@ -45,7 +45,7 @@ def _without_copied_amounts(raw: Dataset, time: np.ndarray, measured: np.ndarray
     copied = (evid == 0) & (amount > 0)
     if not copied.any():
         return raw
-    doses = pd.DataFrame({"AMT": amount, "TIME": time})[np.isin(evid, (1, 4))].reindex(range(len(time)))
+    doses = pd.DataFrame({"AMT": amount, "TIME": time})[raw.is_dose].reindex(range(len(time)))
     above, below = doses.groupby(raw.subject).ffill(), doses.groupby(raw.subject).bfill()
     before_dose = (below["AMT"] == amount) & ((time < 0) | (below["TIME"] == time))
     filled_down = copied[evid == 0].all() & ((above["AMT"] == amount) | (below["AMT"] == amount))

@@ -30,7 +30,7 @@ from pysciml.estimation.prediction import check_level
 from pysciml.estimation.result import Fit
 from pysciml.estimation.unfitted import as_fit
 from pysciml.language.model import Model
-from pysciml.limits import check_count
+from pysciml.limits import check_whole
 
 _MOST_DOSES_AHEAD = 1000
 
@@ -151,7 +151,7 @@ class Individual:
             dose: An amount, or advice to follow. By default, the last dose again.
         """
         check_level(level)
-        check_count("count", count, _MOST_DOSES_AHEAD)
+        check_whole("count", count, 1, _MOST_DOSES_AHEAD)
         course, start, target = self._course, None, None
         if isinstance(dose, Advice):
             count = count if dose.window == "steady state" else 1

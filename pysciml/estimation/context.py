@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 import torch
@@ -40,14 +39,6 @@ class Report:
     def finish_stage(self) -> None:
         if self._display is not None and self._stage:
             self._display.update(self._display.task_ids[-1], completed=1)
-
-
-def check_whole(name: str, value: object, least: int | None = None) -> None:
-    """Refuse an option that is not a whole number, or is under `least`."""
-    if not isinstance(value, Integral) or (least is not None and int(value) < least):
-        raise ValueError(
-            f"{name} is {value!r}. Use a whole number{'' if least is None else f', {least} or more'}."
-        )
 
 
 @contextmanager

@@ -7,9 +7,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pysciml.data.dataset import Dataset
 from pysciml.errors import DataError
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.problem import Cases, Problem
+from pysciml.language.model import Model
 from pysciml.solvers.interface import Solution
 
 Given = Literal["covariates", "history", "all"]
@@ -78,7 +80,11 @@ def describe_samples(problem: Problem) -> pd.DataFrame:
             f"{problem.data.source} has no sample rows. "
             "Add one for each time to predict, with EVID 0, MDV 0 and an empty DV."
         )
-    table = problem.data.observations[["ID", "TIME", "DV"]]
-    names = np.array([endpoint.name for endpoint in problem.solver.model.endpoints], dtype=object)
-    table.insert(2, "endpoint", names[problem.schedule.endpoint])
+    return label_samples(problem.solver.model, problem.data, problem.schedule.endpoint)
+
+
+def label_samples(model: Model, data: Dataset, endpoint: np.ndarray) -> pd.DataFrame:
+    """Return each observation's ID, TIME, the name of its `endpoint`, and DV."""
+    table = data.observations[["ID", "TIME", "DV"]]
+    table.insert(2, "endpoint", np.array([each.name for each in model.endpoints], dtype=object)[endpoint])
     return table

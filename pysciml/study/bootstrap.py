@@ -16,11 +16,10 @@ from pysciml.diagnostics.results import Result
 from pysciml.diagnostics.samples import describe_patients
 from pysciml.errors import DataError
 from pysciml.estimation.cohort import Cohort
-from pysciml.estimation.context import check_whole
 from pysciml.estimation.prediction import check_level
 from pysciml.estimation.result import Fit, SolverOptions
 from pysciml.language.model import Model
-from pysciml.limits import check_count
+from pysciml.limits import check_whole
 from pysciml.parallel import count_workers
 from pysciml.study.evaluation import fit_in_study, workers_for
 from pysciml.study.store import DEFAULT_FOLDER, Folder, Job, digest, fingerprint, run_study
@@ -53,8 +52,7 @@ def bootstrap(
     """
     if not isinstance(fit, Fit):
         raise TypeError(f"The bootstrap needs what ps.fit returns, not a {type(fit).__name__}.")
-    check_whole("replicates", replicates, 2)
-    check_count("replicates", replicates, MAX_REPLICATES)
+    check_whole("replicates", replicates, 2, MAX_REPLICATES)
     check_whole("seed", seed, 0)
     check_level(level)
     workers = workers_for(fit.model, workers)

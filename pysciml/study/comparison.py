@@ -10,20 +10,18 @@ import numpy as np
 import pandas as pd
 
 from pysciml.baselines.augmentation import Augmented, is_estimator
-from pysciml.baselines.learner import (
-    Learner,
-    check_endpoints,
-    is_regressor,
-)
+from pysciml.baselines.features import own_covariates
+from pysciml.baselines.learner import Learner, check_endpoints, is_regressor
 from pysciml.data.columns import as_columns
 from pysciml.data.dataset import Dataset
 from pysciml.data.reading import DataSource
-from pysciml.estimation.context import check_whole
 from pysciml.estimation.focei.options import FOCEI
 from pysciml.estimation.mmpk.options import MMPK
+from pysciml.estimation.prediction import label_samples
 from pysciml.estimation.result import SolverOptions
 from pysciml.estimation.saem.options import SAEM
 from pysciml.language.model import Model
+from pysciml.limits import check_whole
 from pysciml.parallel import Attempt, count_workers
 from pysciml.solvers.solver import Solver
 from pysciml.study.evaluation import Settings, evaluate, workers_for
@@ -137,8 +135,6 @@ def _resolve_methods(
         raise TypeError("methods maps labels to methods, as in {'FOCE-I': ps.FOCEI(), 'MMPK': ps.MMPK()}.")
     columns = None if covariates is None else as_columns("covariates", covariates)
 
-    own = [covariate.name for covariate in model.covariates if data.has(covariate.name)]
-
     def resolve(method: Any) -> Any:
         if isinstance(method, Augmented):
             return replace(method, method=resolve(method.method))
@@ -151,7 +147,7 @@ def _resolve_methods(
             )
         if isinstance(method, Learner | MMPK) and method.covariates is None and columns is not None:
             # MMPK has the model's own covariates in its equations, so a learner must have them too.
-            others = own if isinstance(method, Learner) else ()
+            others = own_covariates(model, data) if isinstance(method, Learner) else ()
             method = replace(method, covariates=[str(data.column(c).name) for c in (*columns, *others)])
         # A mistyped column would otherwise fail on every split, after the other methods had run.
         for name in (*(getattr(method, "covariates", None) or ()), *getattr(method, "biomarkers", ())):
@@ -163,8 +159,8 @@ def _resolve_methods(
 
 def _scored_samples(solver: Solver, endpoints: Sequence[str]) -> pd.DataFrame:
     """Return the measured samples that are not censored, indexed by their row of `data.observations`."""
-    data, names = solver.data, np.array([endpoint.name for endpoint in solver.model.endpoints])
-    table = data.observations[["ID", "TIME", "DV"]].assign(endpoint=names[solver.schedule.endpoint])
+    data = solver.data
+    table = label_samples(solver.model, data, solver.schedule.endpoint)
     exact = data.numbers("CENS", 0)[data.is_observation] == 0
     return table[exact & table["DV"].notna() & table["endpoint"].isin(endpoints)].rename_axis("observation")
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import pysciml
+from pysciml.baselines.features import own_covariates
 from pysciml.data.dataset import show
 from pysciml.language.residual import Fixed
 from pysciml.study import comparison_figures as figures
@@ -118,8 +119,8 @@ def _methods(comparison: "Comparison") -> Section:
 
 
 def _describe_patients(comparison: "Comparison") -> pd.DataFrame:
-    data, model = comparison.data, comparison.settings.model
-    names = [covariate.name for covariate in model.covariates if data.has(covariate.name)]
+    data = comparison.data
+    names = own_covariates(comparison.settings.model, data)
     for method in comparison.methods.values():
         names += getattr(getattr(method, "method", method), "covariates", None) or ()
     columns = {str(data.column(name).name): data.column(name).groupby(data.subject).first() for name in names}

@@ -10,8 +10,7 @@ from sklearn.model_selection import KFold, ShuffleSplit
 
 from pysciml.data.dataset import Dataset, show
 from pysciml.errors import DataError
-from pysciml.estimation.context import check_whole
-from pysciml.limits import check_count
+from pysciml.limits import check_whole
 
 MAX_SPLITS = 1000
 _TEST_SHARE = 0.2
@@ -33,11 +32,10 @@ def make_splits(data: Dataset, scored: np.ndarray, splits: Any, folds: int | Non
     if folds is not None:
         if splits is not None:
             raise ValueError("Give splits or folds, not both.")
-        check_whole("folds", folds, 2)
-        check_count("folds", folds, min(len(scored), MAX_SPLITS))
+        check_whole("folds", folds, 2, min(len(scored), MAX_SPLITS))
         splits = KFold(folds, shuffle=True, random_state=seed)
     elif splits is None or isinstance(splits, Integral | float):
-        check_count("splits", 10 if splits is None else splits, MAX_SPLITS)
+        check_whole("splits", 10 if splits is None else splits, 1, MAX_SPLITS)
         splits = ShuffleSplit(splits or 10, test_size=_TEST_SHARE, random_state=seed)
 
     pairs: list[tuple[Iterable[object], Iterable[object]]]
@@ -45,7 +43,7 @@ def make_splits(data: Dataset, scored: np.ndarray, splits: Any, folds: int | Non
         unscored = data.ids[~pd.Index(data.ids).isin(scored)]
         # Each patient is one item here, and so a group of their own for a splitter such as GroupKFold.
         groups = {"groups": np.arange(len(scored))} if hasattr(splits, "set_split_request") else {}
-        check_count("The number of splits", splits.get_n_splits(scored, **groups), MAX_SPLITS)
+        check_whole("The number of splits", splits.get_n_splits(scored, **groups), 1, MAX_SPLITS)
         pairs = [
             ([*scored[training], *unscored], scored[test])
             for training, test in splits.split(scored, **groups)

@@ -6,7 +6,8 @@ import pytest
 
 import pysciml as ps
 from pysciml.solvers.algorithms import ALGORITHMS
-from pysciml.study.benchmark import Benchmark, benchmark
+from pysciml.study.benchmark import benchmark
+from pysciml.study.benchmark_result import Benchmark
 
 SATURABLE = ps.models.michaelis_menten
 DATA = ps.design(ps.Regimen(200, interval=24, doses=2), [1, 4, 12, 30], subjects=5)

@@ -84,7 +84,7 @@ def test_mmpk_is_bootstrapped_on_the_same_patients_as_focei(fit):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"replicates": 1}, "2 or more"),
+        ({"replicates": 1}, "from 2 to 10,000"),
         ({"level": 95}, "such as 0.9"),
         ({"stratify": "TIME"}, "changes within this patient"),
         ({"stratify": "ID"}, "nothing to resample"),

@@ -255,7 +255,7 @@ def test_censored_samples_are_not_scored(cohort):
         ({"splits": [1, 2]}, "a list of test IDs for each split"),
         ({"splits": 0}, "from 1 to 1,000"),
         ({"splits": LeavePOut(10)}, "from 1 to 1,000"),
-        ({"folds": 41}, "from 1 to 40"),
+        ({"folds": 41}, "from 2 to 40"),
         ({"splits": 0.2}, "whole number"),
         ({"splits": 2, "folds": 2}, "not both"),
         ({"splits": "CYCLE"}, "must be 0 .training. or 1"),

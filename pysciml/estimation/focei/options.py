@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from pysciml.estimation.context import Report, check_whole
+from pysciml.estimation.context import Report
 from pysciml.estimation.focei.estimation import estimate
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.problem import Problem
 from pysciml.estimation.uncertainty import StandardErrors, check_kind
+from pysciml.limits import check_whole
 
 
 @dataclass(frozen=True, kw_only=True)

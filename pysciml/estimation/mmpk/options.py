@@ -6,11 +6,12 @@ from dataclasses import dataclass, fields, replace
 
 from pysciml.data.columns import as_columns
 from pysciml.errors import suggest
-from pysciml.estimation.context import Report, check_whole
+from pysciml.estimation.context import Report
 from pysciml.estimation.mmpk import published, refined
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.problem import Problem
 from pysciml.estimation.uncertainty import StandardErrors, check_kind
+from pysciml.limits import check_whole
 
 
 @dataclass(frozen=True, kw_only=True)
