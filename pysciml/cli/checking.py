@@ -1,4 +1,4 @@
-"""`check`: the report, or one of its predictive checks."""
+"""`check`: the report, or one of its parts."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,8 +48,8 @@ def check(
     source: Source,
     data: OtherData = None,
     kind: Annotated[
-        Literal["report", "vpc", "qvpc", "bvpc", "residuals"],
-        option("KIND", "report, which has them all; or vpc, qvpc, bvpc or residuals."),
+        Literal["report", "vpc", "qvpc", "bvpc", "residuals", "effects"],
+        option("KIND", "report, which has them all; or vpc, qvpc, bvpc, residuals or effects."),
     ] = "report",
     output: Annotated[
         Path | None, options.output("The page or the figure; by default, report.html or KIND.png.")
@@ -70,11 +70,17 @@ def check(
     )
     if whole and table:
         raise Refusal("--table holds one check's numbers. Choose which, as with --kind vpc.")
-    if log and kind in ("qvpc", "residuals"):
+    if log and kind in ("qvpc", "residuals", "effects"):
         raise Refusal(f"--log does not apply to --kind {kind}. Leave it out.")
-    run, arguments = getattr(ps, kind), settings.parse() | {"seed": seed}
+    run: Any
+    if kind == "effects":
+        run, arguments = ps.covariate_effects, settings.parse()
+    else:
+        run, arguments = getattr(ps, kind), settings.parse() | {"seed": seed}
     options.check_applies(arguments, run, f"--kind {kind}")
     fit = source.to_rely_on(engine)
+    if kind == "effects" and not isinstance(getattr(fit, "method", None), ps.MMPK):
+        raise Refusal(f"{source.model} has no covariate network. Fit with --method mmpk and --covariates.")
     patients = reading.read_or_recall(data, fit)
     if not isinstance(fit, ps.Fit):
         fit = ps.fit(
@@ -85,5 +91,7 @@ def check(
         return
     result = run(fit, patients, **arguments)
     outputs.table(table, lambda: result.table)
-    outputs.figure(output, lambda: result.plot(**chosen(log=log or None)))
+    # Where no covariate matters there is no curve to draw, and the shares show that.
+    draw = result.plot_importance if kind == "effects" and not result.table["matters"].any() else result.plot
+    outputs.figure(output, lambda: draw(**chosen(log=log or None)))
     say(result, result.notes)

@@ -158,6 +158,19 @@ def test_check_writes_one_check_of_a_fit_or_of_a_plain_model(run, saved):
     assert Path("vpc.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("matters", [True, False])
+def test_check_writes_the_learned_covariate_effects(julia, run, cohort, matters):
+    path = Path(__file__).parents[1] / "estimation/saved/format2-mmpk.fit"
+    patients = cohort.records if matters else cohort.records.assign(BSA=1.9, SEX=1)
+    patients.to_csv("pk.csv", index=False)
+    expected = ps.covariate_effects(ps.load(path), "pk.csv")
+    assert expected.table["matters"].any() == matters
+    result = run(f"check {shlex.quote(str(path))} pk.csv --kind effects --table effects.parquet -o a.svg")
+    assert result.stdout == f"{expected}\n"
+    assert_frame_equal(pd.read_parquet("effects.parquet"), expected.table)
+    assert ("Factor on CL" if matters else "Variance explained") in Path("a.svg").read_text()
+
+
 def test_dose_gives_the_python_advice(run, saved, cohort):
     patient = ps.individualise(ps.load("drug.fit"), cohort.select([2]), covariates={"BSA": 2})
     advice = patient.dose_for(ps.AUC(20, 30), step=500, max_dose=9000)

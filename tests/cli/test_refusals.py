@@ -113,6 +113,7 @@ def test_a_failure_while_writing_keeps_the_earlier_file(refuse, saved):
         ("simulate fluorouracil pk.csv --replicates 999999999", "limit"),
         ("check fluorouracil pk.csv --table t.csv", "--kind vpc"),
         ("check fluorouracil pk.csv --kind qvpc --bins 3", "--bins does not apply to --kind qvpc"),
+        ("check fluorouracil pk.csv --kind effects", "no covariate network. Fit with --method mmpk"),
         ("compare fluorouracil pk.csv --methods focei,xgbost", "Did you mean 'xgboost'?"),
         ("compare fluorouracil pk.csv --splits 2 --folds 2", "not both"),
         ("benchmark fluorouracil pk.csv --engines jax", "no engine 'jax'"),
