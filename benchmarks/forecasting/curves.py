@@ -27,8 +27,10 @@ def judge_effects(fit: ps.Fit, name: str) -> dict[str, tuple[int, int]]:
     for key, curve in effects.curves.groupby(["parameter", "covariate"]):
         parameter, covariate = key
         if matters.get(key) and covariate != "GENOTYPE":
-            true = numeric_curve(truth, features, hidden.COVARIATES.index(covariate))[1]
-            factors = np.exp(true[0, :, ["CL", "V", "KA"].index(parameter)])
+            factors = 1.0  # for a covariate of noise
+            if covariate in hidden.COVARIATES:
+                true = numeric_curve(truth, features, hidden.COVARIATES.index(covariate))[1]
+                factors = np.exp(true[0, :, ["CL", "V", "KA"].index(parameter)])
             held += list((curve["lower"] <= factors) & (factors <= curve["upper"]))
     return {
         "real effects said to matter": (int((matters & real).sum()), int(real.sum())),

@@ -28,6 +28,16 @@ def variance_shares(function: Function, features: np.ndarray, owners: np.ndarray
     return np.asarray(shares)
 
 
+def by_size(shares: np.ndarray) -> np.ndarray:
+    """Return `variance_shares` as positive parts of the same whole, by the signs of the first version.
+
+    A covariate that works against a correlated one, as height may against weight, has a negative share, and
+    leaves the other with more than the whole. Yet the function needs both.
+    """
+    sizes = np.abs(shares[0]).sum(0)
+    return shares * np.sign(shares[0]) * shares[0].sum(0) / np.where(sizes > 0, sizes, 1)
+
+
 def numeric_curve(function: Function, features: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
     """Return values of one feature, and its effect there [version, value, output], which averages 0.
 
@@ -45,12 +55,21 @@ def numeric_curve(function: Function, features: np.ndarray, column: int) -> tupl
     return edges, curve - (nearness @ curve)[:, None]
 
 
-def level_effects(function: Function, features: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Return [version, level, output] for a covariate with these indicator columns. It averages 0."""
+def level_effects(
+    function: Function, features: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the levels [level, column] that patients have, and their effects [version, level, output].
+
+    The effects average 0. A missing value is a level too, and the last.
+    """
+    cells = features[:, columns]
+    _, first, counts = np.unique(
+        np.nan_to_num(-cells, nan=np.inf), return_index=True, return_counts=True, axis=0
+    )
     means = []
-    for indicators in np.eye(len(columns)):
+    for level in cells[first]:
         changed = features.copy()
-        changed[:, columns] = indicators
+        changed[:, columns] = level
         means.append(function(changed).mean(1))
     effects = np.stack(means, 1)
-    return effects - (features[:, columns].mean(0) @ effects)[:, None]
+    return cells[first], effects - (counts / len(features) @ effects)[:, None]

@@ -1,5 +1,6 @@
 """What MMPK-SciML's covariate network has learned."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -8,24 +9,26 @@ import pandas as pd
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.special import stdtrit
 
 from pysciml.data.columns import match_columns
-from pysciml.data.dataset import show
+from pysciml.data.dataset import Dataset, show
 from pysciml.data.reading import DataSource
 from pysciml.diagnostics import style
-from pysciml.diagnostics.attribution import Function, level_effects, numeric_curve, variance_shares
+from pysciml.diagnostics.attribution import Function, by_size, level_effects, numeric_curve, variance_shares
 from pysciml.diagnostics.results import Result
+from pysciml.diagnostics.samples import check_fit
 from pysciml.errors import DataError, ModelError, suggest
 from pysciml.estimation.context import reproducible
 from pysciml.estimation.mmpk.ensemble import FOLDS
 from pysciml.estimation.mmpk.features import Covariates
-from pysciml.estimation.mmpk.refined import RefinedPredictor
+from pysciml.estimation.mmpk.refined import RefinedNetworks, RefinedPredictor
 from pysciml.estimation.result import Fit
 
 _LEAST_SHARE = 1  # in percent
 FEWEST_PATIENTS = 10
 _FEW_NUMBERS, _MOST_DRAWN = 4, 24
-_REACH = 2.1  # Student's t for 95%, on the 16 degrees of freedom of four repeats of five folds
+_MISSING = "(missing)"
 _SCALES = {"lognormal": "Factor on {}", "logitnormal": "Factor on the odds of {}", "normal": "Change in {}"}
 _COLOURS = (style.BLUE, style.RED, style.GREEN, style.PURPLE, style.ORANGE, style.SKY)
 _NOTE = (
@@ -44,6 +47,7 @@ def covariate_effects(
         by: One of the network's covariates. Each of its levels, or its lower and upper half, then gets
             curves of its own, which shows an interaction.
     """
+    check_fit(fit)
     problem, predictor = fit.bind(data)
     if not isinstance(predictor, RefinedPredictor) or not predictor.networks.encoder.covariates.levels:
         raise ModelError(
@@ -55,8 +59,10 @@ def covariate_effects(
     encoder, ensemble = predictor.networks.encoder, predictor.networks.prior
     covariates, parameters = encoder.covariates, fit.model.random_effects
     names, features = list(covariates.levels), covariates.baseline(problem.data).numpy()
-    if by is not None and not match_columns(by, names):
-        raise ValueError(f"by is {by!r}, which the network does not read. {suggest(by, names)}")
+    if by is not None and not (isinstance(by, str) and match_columns(by, names)):
+        raise ValueError(f"by is {by!r}, which is not one of the network's covariates. {suggest(by, names)}")
+    if by is not None and len(names) == 1:
+        raise ValueError(f"{names[0]} is the network's only covariate, so it has no interaction. Drop by.")
 
     def shifts(values: np.ndarray) -> np.ndarray:
         """The first version is the network itself, and the others are its members."""
@@ -71,10 +77,10 @@ def covariate_effects(
     left = np.diag(fit.omega)
     shares = 100 * variances / (left + variances.sum(1, keepdims=True))
     index = pd.MultiIndex.from_product([parameters, names], names=["parameter", "covariate"])
-    table = _with_interval("explained", shares.mT.reshape(len(shares), -1), 0).set_index(index).reset_index()
+    table = _explained(by_size(shares).mT.reshape(len(shares), -1)).set_index(index).reset_index()
     table["matters"] = (table["lower"] > 0) & (table["explained"] >= _LEAST_SHARE)
     order = np.lexsort((-table["explained"], pd.factorize(table["parameter"])[0]))
-    summary = _with_interval("explained", shares.sum(1), 0).assign(
+    summary = _explained(shares.sum(1)).assign(
         sd_without=np.sqrt(left + variances[0].sum(0)), sd_with=np.sqrt(left)
     )
     distributions = {p.name: p.distribution for p in fit.model.parameters}
@@ -84,7 +90,7 @@ def covariate_effects(
     )
     return CovariateEffects(
         table=table.iloc[order].reset_index(drop=True),
-        notes=(_NOTE if ensemble is not None else "No covariate helped held-out patients, so none is used.",),
+        notes=tuple(_notes(fit, predictor.networks, problem.data)),
         title=f"What the covariate network of {fit.model.name} learned",
         summary=summary.set_index(pd.Index(parameters, name="parameter")),
         curves=curves,
@@ -92,10 +98,28 @@ def covariate_effects(
     )
 
 
-def _with_interval(name: str, versions: np.ndarray, least: float = -np.inf) -> pd.DataFrame:
+def _notes(fit: Fit, networks: RefinedNetworks, data: Dataset) -> Iterator[str]:
+    if networks.prior is None:
+        yield "The fit kept no covariate network, so no covariate has an effect here. See fit.notes."
+    else:
+        yield _NOTE
+        for name in networks.encoder.covariates.levels:
+            if departure := fit.cohort.departure(data, name):
+                yield f"{departure.text} There the network only holds its last value."
+    if networks.corrections and networks.corrections.ensemble:
+        yield "For a patient with no measurement, fit.predict adds a correction that is not shown here."
+
+
+def _with_interval(name: str, versions: np.ndarray) -> pd.DataFrame:
     """Each member missed one fold of the patients, so their spread gives the jackknife's standard error."""
-    value, reach = versions[0], _REACH * np.sqrt((FOLDS - 1) * versions[1:].var(0))
-    return pd.DataFrame({name: value, "lower": value - reach, "upper": value + reach}).clip(lower=least)
+    value, members = versions[0], versions[1:]
+    freedom = (FOLDS - 1) * max(len(members) // FOLDS, 1)
+    reach = round(stdtrit(freedom, 0.975), 1) * np.sqrt((FOLDS - 1) * members.var(0))
+    return pd.DataFrame({name: value, "lower": value - reach, "upper": value + reach})
+
+
+def _explained(percentages: np.ndarray) -> pd.DataFrame:
+    return _with_interval("explained", percentages).clip(0, 100)
 
 
 def _curves(
@@ -105,18 +129,24 @@ def _curves(
     for group, members in _groups(covariates, features, by):
         for name, levels in covariates.levels.items():
             columns = np.flatnonzero(owners == name)
-            own = features[members & ~np.isnan(features[:, columns[0]])]
-            if len(np.unique(own[:, columns], axis=0)) < 2 or match_columns(by or "", [name]):
+            # A column of 1 or nothing can still have an effect, by being missing.
+            labels = levels or pd.Series(features[:, columns[0]]).dropna().unique().tolist()
+            by_level = bool(levels) or len(labels) == 1
+            own = features[members & (by_level | ~np.isnan(features[:, columns[0]]))]
+            if len(pd.DataFrame(own[:, columns]).drop_duplicates()) < 2 or match_columns(by or "", [name]):
                 continue
-            values, effects = (
-                (np.array([show(level) for level in levels], object), level_effects(shifts, own, columns))
-                if levels
-                else numeric_curve(shifts, own, columns[0])
-            )
+            if by_level:
+                cells, effects = level_effects(shifts, own, columns)
+                values = np.array(
+                    [_MISSING if np.isnan(c[0]) else show(labels[c.argmax()]) for c in cells], object
+                )
+            else:
+                values, effects = numeric_curve(shifts, own, columns[0])
             for number, parameter in enumerate(parameters):
                 place = {"parameter": parameter, "covariate": name, "group": group, "value": values}
                 yield pd.DataFrame(place).join(_with_interval("effect", effects[..., number]))
-    yield pd.DataFrame(columns=["parameter", "covariate", "group"]).assign(effect=0.0, lower=0.0, upper=0.0)
+    numbers = dict.fromkeys(("value", "effect", "lower", "upper"), 0.0)
+    yield pd.DataFrame(columns=["parameter", "covariate", "group"]).assign(**numbers)
 
 
 def _groups(covariates: Covariates, features: np.ndarray, by: str | None) -> list[tuple[str, np.ndarray]]:
@@ -130,10 +160,8 @@ def _groups(covariates: Covariates, features: np.ndarray, by: str | None) -> lis
     if values.nunique() <= _FEW_NUMBERS:
         return [(f"{name} {show(value)}", own[:, 0] == value) for value in np.unique(values.dropna())]
     middle = values.median()
-    return [
-        (f"{name} up to {middle:.3g}", own[:, 0] <= middle),
-        (f"{name} over {middle:.3g}", own[:, 0] > middle),
-    ]
+    text = show(float(f"{middle:.3g}"))
+    return [(f"{name} up to {text}", own[:, 0] <= middle), (f"{name} over {text}", own[:, 0] > middle)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,13 +202,12 @@ class CovariateEffects(Result):
             rows = rows[rows["matters"]].nlargest(_MOST_DRAWN, "explained").sort_index()
         if rows.empty:
             raise ValueError(
-                "No covariate clearly matters. To draw some anyway, give parameter or covariate."
+                "No covariate with a curve clearly matters. To draw some anyway, give parameter or covariate."
             )
         canvas = style.Canvas(len(rows), ax, columns=3 if len(rows) <= 9 else 4, size=(3.6, 2.8))
         curves, groups = self.curves.groupby(["parameter", "covariate"]), list(self.curves["group"].unique())
         for axes, (name, column, explained) in zip(canvas.axes, rows.iloc[:, :3].to_numpy(), strict=True):
-            for group, curve in curves.get_group((name, column)).groupby("group", sort=False):
-                _draw_curve(axes, curve, groups.index(group), len(groups))
+            _draw_curves(axes, curves.get_group((name, column)), groups)
             axes.axhline(self.scales[name].startswith("Factor"), color=style.GREY, linewidth=1)
             style.label(axes, column, self.scales[name], f"Explains {explained:.0f}% of the variance")
         # On a scale of its own, a flat curve would look like an effect.
@@ -192,33 +219,36 @@ class CovariateEffects(Result):
 
     def plot_importance(self, ax: style.Target = None) -> Figure:
         """Draw how much of each parameter's variance each covariate explains."""
-        canvas = style.Canvas(
-            len(self.summary), ax, size=(3.8, 1.4 + 0.22 * self.table["covariate"].nunique())
-        )
+        texts = {name: textwrap.fill(name, 28) for name in self.table["covariate"]}
+        lines = max(len(text.splitlines()) for text in texts.values())
+        canvas = style.Canvas(len(self.summary), ax, size=(3.8, 1.4 + (0.07 + 0.15 * lines) * len(texts)))
         for axes, (name, own) in zip(canvas.axes, self.table.groupby("parameter", sort=False), strict=True):
             places = -np.arange(len(own))
             axes.barh(places, own["explained"], color=np.where(own["matters"], style.SKY, style.PALE))
             axes.hlines(places, own["lower"], own["upper"], color=style.INK, label="95% interval")
-            axes.set_yticks(places, own["covariate"], parse_math=False)
+            axes.set_yticks(places, own["covariate"].map(texts), parse_math=False)
             axes.set_xlim(0, max(10, 1.05 * self.table["upper"].max()))
             total = self.summary["explained"][name]
             style.label(axes, "Variance explained (%)", "", f"{name}: {total:.0f}% in all")
         return canvas.finish(self.title)
 
 
-def _draw_curve(ax: Axes, curve: pd.DataFrame, number: int, groups: int) -> None:
-    colour, values = _COLOURS[number % len(_COLOURS)], curve["value"]
-    label = (
-        f"{curve['group'].iloc[0]}, with its 95% interval" if groups > 1 else "Effect, with its 95% interval"
-    )
-    if isinstance(values.iloc[0], str) or len(values) <= 2:
-        places = np.arange(len(values)) + 0.5 * ((number + 0.5) / groups - 0.5)
-        ax.vlines(places, curve["lower"], curve["upper"], color=colour)
-        ax.plot(places, curve["effect"], "o", color=colour, label=label)
-        ax.set_xticks(range(len(values)), map(show, values), parse_math=False)
-        ax.set_xlim(-0.5, len(values) - 0.5)
-    else:
-        values = values.astype(float)
-        ax.fill_between(values, curve["lower"], curve["upper"], color=colour, alpha=0.2, linewidth=0)
-        # The dots are at quantiles, so they show where the patients are.
-        ax.plot(values, curve["effect"], ".-", color=colour, markersize=4, label=label)
+def _draw_curves(ax: Axes, curves: pd.DataFrame, groups: list[str]) -> None:
+    """Draw one parameter against one covariate, for each group."""
+    levels = curves["value"].unique().tolist()
+    by_level = isinstance(levels[0], str) or len(levels) <= 2
+    for number, group in enumerate(groups):
+        curve, colour = curves[curves["group"] == group], _COLOURS[number % len(_COLOURS)]
+        label = f"{'Effect' if group == 'all' else group}, with its 95% interval"
+        if by_level:
+            places = pd.Index(levels).get_indexer(curve["value"]) + 0.5 * ((number + 0.5) / len(groups) - 0.5)
+            ax.vlines(places, curve["lower"], curve["upper"], color=colour)
+            ax.plot(places, curve["effect"], "o", color=colour, label=label)
+        else:
+            values = curve["value"].astype(float)
+            ax.fill_between(values, curve["lower"], curve["upper"], color=colour, alpha=0.2, linewidth=0)
+            # The dots are at quantiles, so they show where the patients are.
+            ax.plot(values, curve["effect"], ".-", color=colour, markersize=4, label=label)
+    if by_level:
+        style.name_levels(ax, list(map(show, levels)))
+        ax.set_xlim(-0.5, len(levels) - 0.5)

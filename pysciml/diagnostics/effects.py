@@ -206,5 +206,4 @@ def _boxes(ax: Axes, labels: pd.Series, effect: pd.Series) -> None:
             showfliers=False,
             medianprops={"color": style.RED},
         )
-    texts = [show(level) for level in levels]
-    ax.set_xticks(range(len(levels)), texts, parse_math=False, rotation=45 * (len("".join(texts)) > 24))
+    style.name_levels(ax, list(map(show, levels)))

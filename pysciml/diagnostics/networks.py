@@ -9,10 +9,11 @@ import torch
 from matplotlib.figure import Figure
 
 from pysciml.data.dataset import Dataset
-from pysciml.data.reading import DataSource
+from pysciml.data.reading import DataSource, read_dataset
 from pysciml.data.schedule import ragged
 from pysciml.diagnostics import style
 from pysciml.diagnostics.results import Result
+from pysciml.diagnostics.samples import check_fit
 from pysciml.errors import ModelError, suggest
 from pysciml.estimation.result import Fit
 from pysciml.language.expression import Expression, as_number
@@ -33,6 +34,7 @@ def learned_term(fit: Fit, name: str | None = None, *, data: DataSource | None =
         name: The network, if the model has several.
         data: By default, the fitted data.
     """
+    check_fit(fit)
     networks = {network.name: network for network in fit.model.networks}
     if not networks:
         raise ModelError(f"{fit.model.name} has no m.network in its equations.")
@@ -45,7 +47,7 @@ def learned_term(fit: Fit, name: str | None = None, *, data: DataSource | None =
     changes = (abs(_raised(c.derivative, network.output) - c.derivative) for c in fit.model.compartments)
     shown[_INFORMED] = sum(changes, as_number(0))
     endpoints = [Endpoint(f"y{i}", e, Additive(1), i, None, "") for i, e in enumerate(shown.values(), 1)]
-    courses = _densely_sampled(fit.bind(data)[0].data, len(endpoints))
+    courses = _densely_sampled(fit.own_data() if data is None else read_dataset(data), len(endpoints))
     solver = fit.solver_options.solver(replace(fit.model, endpoints=tuple(endpoints)), courses)
     with torch.no_grad():
         values = pd.DataFrame(solver().numpy().reshape(-1, len(shown)), columns=list(shown))

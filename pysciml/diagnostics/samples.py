@@ -42,8 +42,7 @@ class Samples:
     """
 
     def __init__(self, fit: Fit, data: DataSource | None, endpoint: str | None = None) -> None:
-        if not isinstance(fit, Fit):
-            raise TypeError(f"Diagnostics need what ps.fit returns, not a {type(fit).__name__}.")
+        check_fit(fit)
         names = [e.name for e in fit.model.endpoints]
         if endpoint is not None and endpoint not in names:
             raise ValueError(f"{fit.model.name} has no endpoint {endpoint!r}. {suggest(endpoint, names)}")
@@ -84,9 +83,8 @@ class Samples:
     @cached_property
     def typical(self) -> pd.Series:
         """PRED: each observation's prediction with every random effect at 0."""
-        effects = torch.zeros(self.data.n_subjects, 1, self.problem.n_effects, dtype=torch.float64)
         with reproducible(), torch.no_grad():
-            solution = self.problem.solve(self.theta, Cases.whole(self.problem.schedule), effects)
+            solution = self.problem.solve_typical(self.theta, Cases.whole(self.problem.schedule))
         self.problem.solver.check(solution.failures)
         return pd.Series(solution.predictions[:, 0].numpy())
 
@@ -205,6 +203,11 @@ class Samples:
         """Give every row its subject's value, if the column has one value for each subject."""
         by_subject = cells.groupby(self.data.subject)
         return by_subject.transform("first") if cells.hasnans and by_subject.nunique().max() <= 1 else cells
+
+
+def check_fit(fit: object) -> None:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"Diagnostics need what ps.fit returns, not a {type(fit).__name__}.")
 
 
 def describe_patients(data: Dataset, *, fitted: bool) -> str:

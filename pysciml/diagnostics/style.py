@@ -88,6 +88,14 @@ def label(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
     ax.set_title(wrapped(title, 48), parse_math=False, fontsize="medium")
 
 
+def name_levels(ax: Axes, names: Sequence[str]) -> None:
+    """Name the places 0, 1, ... of the x axis, slanting the names if they would run into each other."""
+    texts = [textwrap.fill(name, 16) for name in names]
+    widest = max((len(line) for text in texts for line in text.splitlines()), default=0)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(texts)), texts, parse_math=False, **(slant if widest * len(texts) > 32 else {}))
+
+
 def with_unit(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
 

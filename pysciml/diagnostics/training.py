@@ -7,11 +7,13 @@ from matplotlib.ticker import MaxNLocator
 
 from pysciml.diagnostics import style
 from pysciml.diagnostics.results import Result
+from pysciml.diagnostics.samples import check_fit
 from pysciml.estimation.result import Fit
 
 
 def training_curves(fit: Fit) -> "TrainingCurves":
     """Return the figures that the method recorded at each of its steps. For SAEM those are the estimates."""
+    check_fit(fit)
     if fit.training.select_dtypes("number").iloc[:, 1:].empty:
         raise ValueError(f"{fit.method} recorded no steps, so there is no curve. See fit.converged.")
     return TrainingCurves(fit.training.copy(), (), f"Training of {fit.method}")

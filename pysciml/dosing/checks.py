@@ -81,7 +81,7 @@ def _fit(fit: Fit) -> Iterator[Concern]:
 
 def _covariates(fit: Fit, problem: Problem) -> Iterator[Concern]:
     data, ratios = problem.data, dose_covariates(fit.model, problem.data)
-    sampled = problem.schedule.observed[problem.observations.measured[:, 0].numpy()]
+    sampled = problem.measured_records
     inputs, held = problem.solver.system.inputs, []
     for name in filter(data.has, covariates_used(fit)):
         cells = data.column(name).ffill().bfill()
@@ -143,7 +143,7 @@ def _measurements(posterior: Posterior) -> Iterator[Concern]:
     errors, sds, _ = residuals.errors(predictions)
     censored = torch.special.ndtri(residuals.log_likelihood(predictions).exp()).clamp(max=0)
     scores = torch.where(problem.observations.censored != 0, censored, errors / sds).nan_to_num(0).numpy()
-    (own, typical), values = predictions.numpy().T, problem.data.numbers("DV")[problem.schedule.observed]
+    (own, typical), values = predictions.numpy().T, problem.measurements
     count, sizes = int(problem.observations.measured.sum()), np.abs(scores[:, 0])
     # A proportional error is at most a few SDs below the prediction, even for a sample with no drug in it.
     wrong = (sizes > norm.isf(_FALSE_ALARMS / 2 / count)) | ((sizes > 2.5) & (values < own / 5))

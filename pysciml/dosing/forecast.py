@@ -98,7 +98,7 @@ def forecast(
         {
             "elapsed": clock[observed],
             "endpoint": names[patient.schedule.endpoint],
-            "DV": patient.data.numbers("DV")[observed],
+            "DV": patient.measurements,
             "censored": patient.data.numbers("CENS", 0)[observed] != 0,
         }
     )

@@ -88,7 +88,7 @@ def learned_shift(fit: Fit, problem: Problem) -> Tensor:
     names = [str(data.column(name).name) for name in covariates_used(fit) if data.has(name)]
     if all(data.column(name).nunique() <= 1 for name in names):
         return torch.zeros_like(problem.offsets[0])
-    records, sampled = data.records, problem.schedule.observed[problem.observations.measured[:, 0].numpy()]
+    records, sampled = data.records, problem.measured_records
     moments, size = np.append(sampled, -1), data.n_records
     # A copy of the patient for each of those moments, with that moment's covariates on every row.
     copies = records.iloc[np.tile(np.arange(size), len(moments))].reset_index(drop=True)

@@ -54,9 +54,10 @@ class Cohort:
         if not beyond[record] > 0:
             return None
         others, far = len(np.unique(data.subject[beyond > 0])) - 1, bool(is_far[record])
+        more = f", and outside it in {others} more subject{'s' * (others > 1)}"
         return Departure(
             f"{data.locate(record)}: {name} is {show(values[record])}, {'far ' * far}outside the fitted "
-            f"{low:.6g} to {high:.6g}{f', as it is in {others} more' * bool(others)}.",
+            f"{low:.6g} to {high:.6g}{more * bool(others)}.",
             far,
         )
 

@@ -42,8 +42,7 @@ def mirrored(problem: Problem, theta: Tensor, steps: Tensor) -> Model | None:
     moving = np.flatnonzero(population.free[: len(population.model.parameters)])
     sampled = np.flatnonzero(problem.schedule.observation_counts)
     cases = Cases.whole(problem.schedule).take(sampled[:: 1 + len(sampled) // _SUBJECTS])
-    typical = theta.new_zeros(len(cases), 1, problem.n_effects)
-    curve, rates = problem.solve(theta[None], cases, typical).predictions, _log_rates(problem, theta)
+    curve, rates = problem.solve_typical(theta[None], cases).predictions, _log_rates(problem, theta)
 
     def moved(change: np.ndarray) -> Tensor:
         other = theta.clone()
@@ -52,7 +51,7 @@ def mirrored(problem: Problem, theta: Tensor, steps: Tensor) -> Model | None:
 
     def misfit(change: np.ndarray) -> np.ndarray:
         other = moved(change)
-        shape = (problem.solve(other[None], cases, typical).predictions - curve)[:, 0] / curve.norm()
+        shape = (problem.solve_typical(other[None], cases).predictions - curve)[:, 0] / curve.norm()
         return np.nan_to_num(np.append(_log_rates(problem, other) - rates[::-1], shape), nan=1e3)
 
     if not len(moving):

@@ -21,7 +21,7 @@ def find_modes(problem: Problem) -> Gaussian:
 
 def sampled_occasions(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """Return the subject and the occasion of each occasion that has a measurement."""
-    records = problem.schedule.observed[problem.observations.measured[:, 0].numpy()]
+    records = problem.measured_records
     subject, occasion = np.unique([problem.data.subject[records], problem.solver.occasions[records]], axis=1)
     return subject, occasion
 
@@ -57,9 +57,8 @@ def tabulate_individuals(problem: Problem) -> pd.DataFrame:
     data, by_occasion = problem.data, bool(problem.n_occasions)
     occasions = problem.solver.occasions * by_occasion
     (subject, occasion), row_of_record = np.unique([data.subject, occasions], axis=1, return_inverse=True)
-    measured = problem.schedule.observed[problem.observations.measured[:, 0].numpy()]
     table = {"ID": data.ids[subject]} | ({"occasion": occasion + 1} if by_occasion else {})
-    table["measurements"] = np.bincount(row_of_record[measured], minlength=len(subject))
+    table["measurements"] = np.bincount(row_of_record[problem.measured_records], minlength=len(subject))
     inputs = problem.inputs(theta[None], np.arange(len(modes)), modes[:, None])
     for parameter, typical in zip(population.model.parameters, theta, strict=False):
         values = (

@@ -1,4 +1,4 @@
-"""Maximising the importance-sampled likelihood, and standard errors from its curvature."""
+"""Maximising the importance-sampled likelihood."""
 
 import math
 from collections.abc import Callable

@@ -86,6 +86,15 @@ class Problem:
         self.fills: dict[str, Tensor] = {}
         self.encoder_device = encoder_device
 
+    @property
+    def measurements(self) -> np.ndarray:
+        """Each observation's DV as it was recorded, or NaN."""
+        return self.data.numbers("DV")[self.schedule.observed]
+
+    @property
+    def measured_records(self) -> np.ndarray:
+        return self.schedule.observed[self.observations.measured[:, 0].numpy()]
+
     @cached_property
     def timing_effects(self) -> list[int]:
         """The random effects that move when a dose starts or ends."""
@@ -147,6 +156,10 @@ class Problem:
         return self.solver.solve(
             cases.batch, self.inputs(theta, cases.batch.subjects, effects), effects.shape[1]
         )
+
+    def solve_typical(self, theta: Tensor, cases: Cases) -> Solution:
+        """Solve with every random effect at 0."""
+        return self.solve(theta, cases, theta.new_zeros(len(cases), 1, self.n_effects))
 
     def linearise(
         self, theta: Tensor, cases: Cases, effects: Tensor, *, in_theta: bool = False
@@ -231,7 +244,7 @@ class Problem:
 
     def explain_impossible(self, theta: Tensor, cases: Cases) -> None:
         """Raise the reason why these cases have no likelihood at their typical values."""
-        solution = self.solve(theta, cases, torch.zeros(len(cases), 1, self.n_effects, dtype=torch.float64))
+        solution = self.solve_typical(theta, cases)
         self.solver.check(solution.failures)
         densities = self.residuals(theta, cases).log_likelihood(solution.predictions)
         self.refuse_samples(

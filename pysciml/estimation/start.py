@@ -65,8 +65,7 @@ class _Pooled:
     def scores(self, theta: Tensor) -> tuple[float, Tensor]:
         problem, cases = self.problem, self._cases
         own = theta.repeat(len(cases), 1).requires_grad_()
-        solution = problem.solve(own, cases, theta.new_zeros(len(cases), 1, problem.n_effects))
-        total = problem.log_likelihood(own, cases, solution).sum()
+        total = problem.log_likelihood(own, cases, problem.solve_typical(own, cases)).sum()
         return total.item(), torch.autograd.grad(total, own)[0]
 
 

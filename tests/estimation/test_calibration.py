@@ -1,10 +1,12 @@
 """MMPK's forecasts where the simulated patients do not follow the model."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
 import pysciml as ps
+from pysciml.estimation.context import Report
 
 METHOD = {"covariates": [], "epochs": 2, "standard_errors": None}
 
@@ -63,6 +65,35 @@ def test_a_right_model_is_not_corrected(julia, level_model, level_records):
     rng = np.random.default_rng(0)
     records = level_records(rng.normal(0, 0.4, (300, 1)) + rng.normal(0, 0.2, (300, 3)))
     assert ps.fit(level_model, records, ps.MMPK(**METHOD), progress=False).bind()[1].calibration is None
+
+
+def test_zeros_before_the_dose_do_not_narrow_the_other_intervals(julia, level_records):
+    @ps.model
+    def level(m):
+        amount = m.compartment("amount")
+        m.ode(amount, 0)
+        m.observe("y", amount * m.parameter("LEVEL", 2.0, iiv_sd=0.5), ps.Combined(0.02, 0.2))
+
+    rng = np.random.default_rng(0)
+    values = rng.lognormal(0.7, 0.3, (300, 1)) * rng.normal(1, 0.2, (300, 2)) + rng.normal(0, 0.02, (300, 2))
+    records = level_records(np.log(values))
+    zeros = [records.query("TIME == 0").assign(TIME=time, AMT=0, DV=0.0) for time in (-2, -1)]
+    records = pd.concat([*zeros, records]).sort_values(["ID", "TIME"], ignore_index=True)
+    fit = ps.fit(level.with_values(fix=["additive_sd(y)"]), records, ps.MMPK(**METHOD), progress=False)
+    table = fit.predict(given="covariates", level=0.5).query("TIME > 0")
+    assert coverage(table) == pytest.approx(0.5, abs=0.06)
+
+
+def test_ctrl_c_while_calibrating_keeps_the_standard_errors(julia, level_model, skewed, monkeypatch):
+    def press_ctrl_c(_, stage, figures):
+        if stage.startswith("Calibrating"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Report, "__call__", press_ctrl_c)
+    fit = ps.fit(level_model, skewed(100, 0), ps.MMPK(covariates=[], epochs=2), progress=False)
+    assert fit.interrupted
+    sd = fit.estimates.loc["iiv_sd(LEVEL)", "estimate"]
+    assert fit.estimates.loc["LEVEL", "rse"] == pytest.approx(100 * sd / np.sqrt(100), rel=0.1)
 
 
 def test_censored_samples_do_not_pass_for_a_misfit(julia, level_model, level_records):

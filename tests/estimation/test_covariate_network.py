@@ -1,12 +1,15 @@
 """What MMPK's covariate network finds in simulated patients, and how `covariate_effects` shows it."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import pysciml as ps
-from pysciml.diagnostics.attribution import level_effects, numeric_curve, variance_shares
+from pysciml.diagnostics.attribution import by_size, level_effects, numeric_curve, variance_shares
+from pysciml.diagnostics.covariates import _with_interval
 
 
 def hidden_effect(covariates):
@@ -74,6 +77,43 @@ def test_each_group_gets_its_own_curves(fit):
     assert set(curves["covariate"]) == {"X", "DECOY"}
     with pytest.raises(ValueError, match=r"by is 'GRUOP'.*GROUP"):
         ps.covariate_effects(fit, by="GRUOP")
+    with pytest.raises(ValueError, match="not one of the network's covariates"):
+        ps.covariate_effects(fit, by=["GROUP"])
+
+
+def test_groups_that_hold_different_values_share_an_axis(fit, cohort):
+    records = cohort(40, 1)
+    late = records["ID"] >= 20
+    records = records.assign(
+        DECOY=late.astype(int),
+        X=np.where(late, 1 + records["ID"] % 2, records["ID"] % 3) / 2,
+        GROUP=records["GROUP"].mask(late & (records["GROUP"] == "a"), "c"),
+    )
+    effects = ps.covariate_effects(fit, records, by="DECOY")
+    numbers, levels = (effects.plot(covariate=name).axes[0] for name in ("X", "GROUP"))
+    assert [line.get_xdata().tolist() for line in numbers.lines[:2]] == [[0, 0.5, 1], [0.5, 1]]
+    assert [line.get_xdata().round().tolist() for line in levels.lines[:2]] == [[0, 1, 2], [1, 2]]
+    assert [text.get_text() for text in levels.get_xticklabels()] == ["a", "b", "c"]
+    assert "holds its last value" in str(ps.covariate_effects(fit, records.assign(X=9 * records["X"])))
+
+
+def test_a_flag_that_is_blank_for_no_among_patients_who_mostly_have_no_sample(
+    julia, level_model, level_records
+):
+    rng = np.random.default_rng(0)
+    smokes = np.arange(600) % 2
+    logs = (0.8 * smokes + rng.normal(0, 0.2, 600))[:, None] + rng.normal(0, 0.2, (600, 2))
+    logs[60:] = np.nan
+    records = level_records(logs, SMOKER=np.where(smokes, 1, np.nan))
+    method = ps.MMPK(covariates=["SMOKER"], epochs=2, standard_errors=None)
+    fit = ps.fit(level_model, records, method, progress=False)
+    effects = ps.covariate_effects(fit)
+    assert effects.curves["value"].tolist() == ["1", "(missing)"]
+    yes, no = np.log(effects.curves["effect"])
+    assert yes - no == pytest.approx(logs[1:60:2].mean() - logs[:60:2].mean(), rel=0.05)
+    assert effects.plot().axes[0].get_xlabel() == "SMOKER"
+    with pytest.raises(ValueError, match="only covariate"):
+        ps.covariate_effects(fit, by="SMOKER")
 
 
 def test_a_saved_network_shows_the_same_effects(fit, tmp_path):
@@ -123,4 +163,22 @@ def test_a_curve_asks_nothing_of_patients_who_cannot_exist():
 
 def test_levels_are_set_against_the_average_patient():
     features = np.eye(2)[[0, 0, 0, 1]]
-    assert_allclose(level_effects(lambda x: 4 * x[None, :, 1:], features, np.arange(2)).ravel(), [-1, 3])
+    levels, effects = level_effects(lambda x: 4 * x[None, :, 1:], features, np.arange(2))
+    assert_allclose(levels, np.eye(2))
+    assert_allclose(effects.ravel(), [-1, 3])
+
+
+def test_covariates_that_work_against_each_other_both_have_a_share():
+    features = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 4000)
+    shares = variance_shares(lambda x: (x @ [1, -0.5])[None, :, None], features, np.arange(2))
+    # Their covariances with the function are 0.55 and -0.2, and its variance is 0.35.
+    assert_allclose(by_size(shares)[0, :, 0], 0.35 * np.array([0.55, 0.2]) / 0.75, atol=0.02)
+
+
+def test_an_earlier_format_has_fewer_members_and_so_a_larger_t():
+    fit = ps.load(Path(__file__).with_name("saved") / "format1-mmpk.fit", engine="torch")
+    patients = ps.cohorts.fluorouracil(40, seed=1).records
+    curve = ps.covariate_effects(fit, patients).curves.query("parameter == 'CL' and covariate == 'BSA'")
+    assert curve["effect"].iloc[0] < 1 < curve["effect"].iloc[-1]
+    five = _with_interval("effect", np.array([0, -2, -1, 0, 1, 2.0])[:, None])
+    assert five["upper"][0] == pytest.approx(2.776 * np.sqrt(4 / 5 * 10), rel=0.01)

@@ -113,7 +113,7 @@ def _train(
     # An encoder that has not yet learned to tell patients apart would shrink Omega, and then never need to.
     # So Omega is held wide here, and learned from the refined posteriors.
     initial, learned = widened(problem, population.initial, steps), population.free.clone()
-    learned[population.iiv + population.iov + population.correlations] = False
+    learned[population.omega] = False
     moved = torch.zeros_like(initial, requires_grad=True)
     weights = list(encoder.network.parameters())
     optimiser = torch.optim.Adam(weights, _ENCODER_RATE, betas=(0.9, 0.95), fused=True)

@@ -49,9 +49,13 @@ def calibrate(
 ) -> Finding | None:
     """The problem's offsets must be those of networks that never saw their subject."""
     observations, endpoint = problem.observations, problem.schedule.endpoint
-    owner = Cases.whole(problem.schedule).batch.owner
+    everyone = Cases.whole(problem.schedule)
+    owner = everyone.batch.owner
     # Leaving out an endpoint's censored samples would bias what the rest say.
     usable = observations.measured[:, 0].numpy() & ~np.isin(endpoint, endpoint[observations.censored_rows])
+    # A 0 before the drug arrives is in every interval, and would narrow those of the real samples.
+    empty = problem.solve_typical(theta[None], everyone).predictions[:, 0].numpy() == 0
+    usable &= ~(empty & (problem.measurements == 0))
     if len(np.unique(owner[usable])) < _FEWEST_SUBJECTS:
         return None
     report("Calibrating the forecasts", "")
@@ -118,7 +122,7 @@ def _train_shifts(
     distance = before - linearise(torch.zeros_like(problem.offsets)[None])[0]
     scored = distance.isfinite()
     counts = everyone.total(scored.double())
-    share = scored / counts.clamp(min=1)[everyone.owner]
+    share, sampled = scored / counts.clamp(min=1)[everyone.owner], counts[:, 0] > 0
     weights, sds = (share * ~held_out.T[everyone.owner]).float(), theta[0, problem.population.iiv].exp()
     line: list[Tensor] = []
 
@@ -133,13 +137,14 @@ def _train_shifts(
                     slopes,
                 )
         sizes = ((line[0] - (line[1] * by_sample).sum(2)).square() + _ROUNDING**2).sqrt()
-        ridge = ((shifts / sds.float()).square().sum(2) * ~held_out).sum() / 2
+        ridge = ((shifts / sds.float()).square().sum(2) * (sampled & ~held_out)).sum() / 2
         return _ERROR_WEIGHT * (sizes * weights).sum() + _RIDGE * ridge
 
-    ensemble = train_ensemble(covariates, sds, torch.full((len(held_out),), _PENALTY), loss, _STEPS)
+    penalties = torch.full((len(held_out),), _PENALTY)
+    ensemble = train_ensemble(covariates, sds, penalties, loss, n_sampled=int(sampled.sum()), steps=_STEPS)
     shifts = unseen(ensemble(covariates), held_out)
     errors = torch.cat([before, linearise(shifts[None])[0] + distance], 1).abs()
-    old, new = everyone.total((errors * share).where(scored, 0))[counts[:, 0] > 0].T.numpy()
+    old, new = everyone.total((errors * share).where(scored, 0))[sampled].T.numpy()
     return (ensemble, shifts, 1 - new.sum() / old.sum()) if _in_standard_errors(old - new) > _CLEAR else None
 
 
@@ -148,12 +153,11 @@ def _needed_levels(problem: Problem, given: Given) -> np.ndarray:
     cases, first_target = forecast_cases(problem, given, by_visit=False)
     members = np.flatnonzero((cases.known > 0) == (given == "history"))
     members = np.sort(members[torch.randperm(len(members))[:_MOST_CASES].numpy()])
-    measured = torch.from_numpy(problem.data.numbers("DV")[problem.schedule.observed, None])
+    measured = torch.from_numpy(problem.measurements[:, None])
     needed = np.full(len(measured), np.nan)
     tried = (cases.take(members), first_target[members], _DRAWS)
     for samples, informed, values, weights, _ in draw_forecasts(problem, PosteriorPredictor(problem), *tried):
         if informed == (given == "history"):
-            # A sample that only one value can explain, as before the first dose, is in every interval.
             needed[samples] = (weights * (values - measured[samples]).sign()).nansum(1).abs().numpy()
     return needed
 

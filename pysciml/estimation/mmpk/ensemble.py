@@ -73,12 +73,18 @@ def unseen(shifts: Tensor, held_out: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def train_ensemble(
-    covariates: Tensor, sds: Tensor, penalties: Tensor, loss: Callable[[Tensor, int], Tensor], steps: int
+    covariates: Tensor,
+    sds: Tensor,
+    penalties: Tensor,
+    loss: Callable[[Tensor, int], Tensor],
+    *,
+    n_sampled: int,
+    steps: int,
 ) -> Ensemble:
     """Return a member for each penalty. `loss` takes their shifts, in single precision, and the step."""
     ensemble, inputs = Ensemble(len(penalties), covariates.shape[1], sds).float(), covariates.float()
-    # The pull of pure noise on a weight grows with the square root of the number of subjects.
-    penalties = penalties.float() * math.sqrt(len(covariates))
+    # The pull of pure noise on a weight grows with the square root of the number of subjects in the loss.
+    penalties = penalties.float() * math.sqrt(n_sampled)
     optimiser = torch.optim.Adam(ensemble.parameters(), _RATE, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps, _RATE / 20)
     for step in range(steps):

@@ -8,6 +8,7 @@ estimated. The average of all serves new patients.
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,7 +25,7 @@ _STEPS, _REPEATS = 400, 4
 
 
 class Prior(NamedTuple):
-    ensemble: Ensemble  # each member's shifts average 0 over the training subjects
+    ensemble: Ensemble  # each member's shifts average 0 over the sampled subjects
     held_out: Tensor  # [member, subject]
 
 
@@ -33,8 +34,11 @@ def train_prior(
     problem: Problem, theta: Tensor, posterior: Gaussian, covariates: Tensor, sds: Tensor
 ) -> Prior | None:
     """Return networks at the penalty that suits held-out subjects best, if it clearly beats having none."""
+    # A subject without samples would only pull every shift towards 0.
+    sampled = torch.from_numpy(np.unique(problem.data.subject[problem.measured_records]))
+    subjects, covariates = len(covariates), covariates[sampled]
     pull, curvature = _quadratic_likelihood(problem, theta, posterior)
-    pull, curvature = (x.movedim(0, -1).float().contiguous() for x in (pull, curvature / 2))
+    pull, curvature = (x[sampled].movedim(0, -1).float().contiguous() for x in (pull, curvature / 2))
 
     def gains(shifts: Tensor) -> Tensor:
         """Return the log likelihood [member, subject] that the shifts gain, once they are centred."""
@@ -42,17 +46,20 @@ def train_prior(
         return (shifts * (pull - (curvature * shifts[:, None]).sum(2))).sum(1)
 
     def train(penalties: Tensor, held_out: Tensor) -> Ensemble:
-        return train_ensemble(covariates, sds, penalties, lambda s, _: -(gains(s) * ~held_out).sum(), _STEPS)
+        def loss(shifts: Tensor, _: int) -> Tensor:
+            return -(gains(shifts) * ~held_out).sum()
 
-    held_out = draw_folds(len(covariates)).repeat(len(_PENALTIES), 1)
+        return train_ensemble(covariates, sds, penalties, loss, n_sampled=len(sampled), steps=_STEPS)
+
+    held_out = draw_folds(subjects)[:, sampled].repeat(len(_PENALTIES), 1)
     trials = train(_PENALTIES.repeat_interleave(FOLDS), held_out)
     by_penalty = (gains(trials(covariates).float()) * held_out).unflatten(0, (-1, FOLDS)).sum(1)
-    total, error = by_penalty.sum(1), by_penalty.std(1) * math.sqrt(len(covariates))
+    total, error = by_penalty.sum(1), by_penalty.std(1) * math.sqrt(len(sampled))
     gain, best = total.where(total > error.clamp(min=_LEAST_GAIN), 0).max(0)
     if not gain:
         return None
-    held_out = draw_folds(len(covariates), _REPEATS)
-    ensemble = train(_PENALTIES[best].repeat(len(held_out)), held_out)
+    held_out = draw_folds(subjects, _REPEATS)
+    ensemble = train(_PENALTIES[best].repeat(len(held_out)), held_out[:, sampled])
     ensemble.intercept.sub_(ensemble(covariates).mean(1, keepdim=True) / sds)
     return Prior(ensemble, held_out)
 

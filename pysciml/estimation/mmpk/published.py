@@ -91,7 +91,7 @@ def estimate(problem: Problem, preset: Preset, epochs: int, report: Report) -> O
             "The published method needs an iiv_sd that is not fixed, and has no iov_sd. Use ps.MMPK()."
         )
     report("Training the encoder", "preparing the model")
-    observed = torch.from_numpy(problem.data.numbers("DV")[problem.schedule.observed])
+    observed = torch.from_numpy(problem.measurements)
     fitted = problem.observations.measured[:, 0] & torch.from_numpy(problem.schedule.endpoint == 0)
     problem.refuse_samples(
         np.flatnonzero(
@@ -100,9 +100,8 @@ def estimate(problem: Problem, preset: Preset, epochs: int, report: Report) -> O
         "DV is {0}, but the published loss divides by it and needs a positive measurement. "
         "Set MDV 1, or use ps.MMPK().",
     )
-    typical = torch.zeros(problem.data.n_subjects, problem.n_effects, dtype=torch.float64)
     everyone = Cases.whole(problem.schedule)
-    problem.solver.check(problem.solve(population.initial[None], everyone, typical[:, None]).failures)
+    problem.solver.check(problem.solve_typical(population.initial[None], everyone).failures)
     kind = Samples if preset.per_sample else Patients
     covariates = Covariates.learn(problem.data, preset.covariates, ())
     subjects = kind(problem, Reading(covariates, preset.biomarkers, preset.standardise))
@@ -137,6 +136,7 @@ def estimate(problem: Problem, preset: Preset, epochs: int, report: Report) -> O
     unidentified[len(population.model.parameters) :] = False
     uncertainty = Uncertainty.unknown(theta)._replace(unidentified=unidentified)
     predictor = PublishedEncoder(subjects.reading, subjects.network, etas, mean.mean(0))
+    typical = theta.new_zeros(len(everyone), problem.n_effects)
     return Outcome(theta, typical, uncertainty, stopped, training, notes, predictor, maximum_likelihood=False)
 
 

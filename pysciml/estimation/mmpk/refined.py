@@ -134,11 +134,13 @@ def estimate(problem: Problem, settings: Settings, report: Report) -> Outcome:
 
     if not converged:
         notes.append("The likelihood was still rising. Fit again from this fit, or simplify the model.")
+    uncertainty = uncertainty._replace(unidentified=uncertainty.unidentified | blind)
+    # Ctrl-C during the calibration must not cost the standard errors.
+    best = best._replace(theta=theta, effects=effects, uncertainty=uncertainty, converged=converged)
     if settings.calibrate and (found := calibrate(problem, theta, features.covariates, prior, report)):
         notes.append(found.note)
         best = best._replace(predictor=replace(predictor, corrections=found.corrections))
-    uncertainty = uncertainty._replace(unidentified=uncertainty.unidentified | blind)
-    return best._replace(theta=theta, effects=effects, uncertainty=uncertainty, converged=converged)
+    return best
 
 
 def _add_covariates(
