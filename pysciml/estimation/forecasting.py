@@ -1,6 +1,7 @@
 """Predicting observations from what is given of a patient."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -88,17 +89,29 @@ def draw_forecasts(
     stage = (np.log(evidence.clip(min=1) / _LONG_HISTORY) // np.log(_GROWTH)).astype(int)
     follows = (np.diff(batch.subjects) == 0) & (cases.known[1:] == batch.counts[:-1]) & (np.diff(stage) == 0)
     follows = np.append(False, follows) & (stage >= 0) & isinstance(predictor, PosteriorPredictor)
-    for informed in (False, True):
-        pending = (evidence > 0) == informed
+    for (theta, subjects), informed in product(_priors(problem, predictor), (False, True)):
+        pending = subjects[batch.subjects] & ((evidence > 0) == informed)
         while pending.any():
             leaders = np.flatnonzero(pending & ~(follows & np.roll(pending, 1)))
             lasts = np.flatnonzero(pending & ~np.roll(follows & pending, -1))
             runs = Cases(batch.take(lasts), cases.known[leaders])
             for members in problem.parts(runs, draws):
                 run = _Runs(cases, first_target, leaders[members], lasts[members])
-                for done, forecasts in _draw_runs(problem, predictor, run, informed, draws):
+                for done, forecasts in _draw_runs(problem, predictor, theta, run, informed, draws):
                     pending[done] = False
                     yield forecasts
+
+
+def _priors(problem: Problem, predictor: Predictor) -> Iterator[tuple[Tensor, np.ndarray]]:
+    """Yield each theta and whose it is. A patient who lacks a covariate varies by its effect too."""
+    population, added = problem.population, predictor.added_variances
+    if added is None or not added.any():
+        yield population.initial, np.ones(problem.data.n_subjects, bool)
+        return
+    for variances in added.unique(dim=0):
+        theta = population.initial.clone()
+        theta[population.iiv] += (variances / (2 * theta[population.iiv]).exp()).log1p() / 2
+        yield theta, (added == variances).all(1).numpy()
 
 
 class _Runs(NamedTuple):
@@ -111,19 +124,20 @@ class _Runs(NamedTuple):
 
 
 def _draw_runs(
-    problem: Problem, predictor: Predictor, runs: _Runs, informed: bool, draws: int
+    problem: Problem, predictor: Predictor, theta: Tensor, runs: _Runs, informed: bool, draws: int
 ) -> Iterator[tuple[np.ndarray, Forecasts]]:
     """Solve each run once, at its leader's posterior. Yield the cases that this serves, and their draws."""
     cases, first_target, leaders, lasts = runs
-    theta, uniforms = problem.population.initial[None], spread_uniforms(draws, 1 + problem.n_effects)
+    uniforms = spread_uniforms(draws, 1 + problem.n_effects)
     part = Cases(cases.batch.take(lasts), cases.known[leaders])
     problem.check_evidence(cases.take(lasts))
-    with problem.shifted(predictor.calibration.shifts if predictor.calibration and not informed else 0.0):
+    shifts = predictor.calibration.shifts if predictor.calibration and not informed else 0.0
+    with problem.population.placed(theta), problem.shifted(shifts):
         solution, log_weights, point = predictor.draw(part, uniforms[..., 1:])
     log_weights = log_weights.masked_fill(solution.failed, -torch.inf)
     weights = log_weights.softmax(1)
     problem.solver.check(solution.failures[weights.isnan().any(1).numpy()])
-    residuals, normals = problem.residuals(theta, part), torch.special.ndtri(uniforms[..., 0])
+    residuals, normals = problem.residuals(theta[None], part), torch.special.ndtri(uniforms[..., 0])
     most_uneven = weights.square().sum(1) / _LEAST_EFFECTIVE_SHARE
     members, current = np.arange(len(part)), leaders
     while len(members):

@@ -42,6 +42,8 @@ class Predictor(Protocol):
     # The mean of new patients' random effects.
     simulation_mean: Tensor
     calibration: Calibration | None
+    # [subject, eta]: what a missing covariate adds to Omega in forecasts.
+    added_variances: Tensor | None
 
     def draw(self, cases: Cases, uniforms: Tensor) -> Draws:
         """Solve the cases at draws of their random effects, given their evidence."""
@@ -52,6 +54,7 @@ class PosteriorPredictor:
 
     by_visit = False
     calibration: Calibration | None = None
+    added_variances: Tensor | None = None
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem

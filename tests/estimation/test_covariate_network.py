@@ -51,6 +51,20 @@ def test_the_network_finds_an_effect_that_nobody_wrote_down(fit, cohort):
         fit.predict(unseen.records.assign(GROUP="d"))
 
 
+@pytest.mark.filterwarnings("ignore::pysciml.ExtrapolationWarning")
+def test_a_missing_covariate_widens_the_interval_by_its_effect(fit, cohort, tmp_path):
+    unseen = cohort(400, 2)
+    lacking = unseen.assign(GROUP=unseen["GROUP"].where(unseen["ID"] < 100))
+    whole, table = (
+        fit.predict(unseen, "covariates"),
+        ps.load(fit.save(tmp_path / "a.fit")).predict(lacking, "covariates"),
+    )
+    assert_allclose(table["upper"][:300], whole["upper"][:300])
+    table = table[300:]
+    assert table["DV"].between(table["lower"], table["upper"]).mean() == pytest.approx(0.9, abs=0.035)
+    assert_allclose(np.log(table["upper"] / table["lower"]) / 3.29, np.sqrt(0.08 + 0.25 * 2 / 9), rtol=0.1)
+
+
 def test_the_effects_are_the_simulated_ones(fit):
     effects = ps.covariate_effects(fit)
     # X^2 has variance 64/45 over -2 to 2, and a third of the patients are in group b.

@@ -6,6 +6,7 @@ estimated. The average of all serves new patients.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +63,16 @@ def train_prior(
     ensemble = train(_PENALTIES[best].repeat(len(held_out)), held_out[:, sampled])
     ensemble.intercept.sub_(ensemble(covariates).mean(1, keepdim=True) / sds)
     return Prior(ensemble, held_out)
+
+
+@torch.no_grad()
+def cost_of_gaps(ensemble: Ensemble, covariates: Tensor, columns: Sequence[str]) -> Tensor:
+    """Return [feature, eta]: the variance that a covariate's absence adds to Omega, at its first feature."""
+    shifts, costs = ensemble(covariates).mean(0), covariates.new_zeros(len(columns), len(ensemble.sds))
+    for name in dict.fromkeys(columns):
+        without = covariates.masked_fill(torch.tensor([column == name for column in columns]), math.nan)
+        costs[columns.index(name)] = (ensemble(without).mean(0) - shifts).square().mean(0)
+    return costs
 
 
 def _quadratic_likelihood(problem: Problem, theta: Tensor, posterior: Gaussian) -> tuple[Tensor, Tensor]:

@@ -65,6 +65,7 @@ class PublishedPredictor:
     def __init__(self, trained: PublishedEncoder, problem: Problem) -> None:
         self.by_visit = isinstance(trained.network, SampleEncoder)
         self.calibration: Calibration | None = None
+        self.added_variances: Tensor | None = None
         self._problem, self._etas = problem, trained.etas
         self._subjects: Subjects = (Samples if self.by_visit else Patients)(problem, trained.reading)
         self._subjects.network = trained.network

@@ -17,7 +17,7 @@ from pysciml.estimation.mmpk.amortised import Encoder, train_encoder
 from pysciml.estimation.mmpk.calibration import Corrections, calibrate
 from pysciml.estimation.mmpk.ensemble import FOLDS, Ensemble, unseen
 from pysciml.estimation.mmpk.features import Covariates
-from pysciml.estimation.mmpk.prior import Prior, train_prior
+from pysciml.estimation.mmpk.prior import Prior, cost_of_gaps, train_prior
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.prediction import PosteriorPredictor
@@ -49,6 +49,8 @@ class RefinedPredictor(PosteriorPredictor):
         self.networks, self._features = networks, networks.encoder.read(problem)
         if networks.prior is not None:
             problem.offsets = networks.prior(self._features.covariates).mean(0)
+        if networks.gap_costs is not None:
+            self.added_variances = self._features.covariates.isnan().double() @ networks.gap_costs
         if networks.corrections is not None:
             self.calibration = networks.corrections.of(self._features.covariates)
 
@@ -63,6 +65,7 @@ class RefinedNetworks:
 
     encoder: Encoder
     prior: Ensemble | None = None
+    gap_costs: Tensor | None = None  # as from `cost_of_gaps`
     corrections: Corrections | None = None
 
     def __call__(self, problem: Problem) -> RefinedPredictor:
@@ -120,7 +123,10 @@ def estimate(problem: Problem, settings: Settings, report: Report) -> Outcome:
         if covariates and n_sampled >= 2 * FOLDS:
             prior, optimum = _add_covariates(problem, optimum, features.covariates, climb, report)
         notes = [_describe_prior(prior, covariates, n_sampled)] if covariates else []
-        predictor = RefinedNetworks(encoder, prior.ensemble if prior else None)
+        predictor = RefinedNetworks(encoder)
+        if prior is not None:
+            costs = cost_of_gaps(prior.ensemble, features.covariates, encoder.covariates.columns)
+            predictor = RefinedNetworks(encoder, prior.ensemble, costs)
         best, lowest = best._replace(theta=optimum.theta, notes=notes, predictor=predictor), math.inf
 
         draws = affordable_draws(problem, 256, 2_000_000)

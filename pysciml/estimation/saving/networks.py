@@ -34,7 +34,8 @@ def write_networks(learned: Learned) -> tuple[Plain, Tensors]:
             "biomarkers": encoder.biomarkers,
         }
         tensors = _named(encoder=encoder, prior=prior, correction=corrections and corrections.ensemble)
-        return plain, tensors | ({"levels": corrections.levels} if corrections else {})
+        others = {"gap_costs": learned.gap_costs, "levels": corrections.levels if corrections else None}
+        return plain, tensors | {name: x for name, x in others.items() if x is not None}
     if isinstance(learned, PublishedEncoder):
         reading = learned.reading
         plain = {
@@ -66,7 +67,7 @@ def read_networks(plain: Plain, tensors: Tensors, model: Model) -> Learned:
             for name in ("prior", "correction")
         )
         corrections = Corrections(correction, tensors["levels"]) if "levels" in tensors else None
-        return RefinedNetworks(encoder, prior, corrections)
+        return RefinedNetworks(encoder, prior, tensors.get("gap_costs"), corrections)
 
 
 def _read_published(plain: Plain, tensors: Tensors, reading: Reading) -> PublishedEncoder:
