@@ -26,7 +26,7 @@ PARTS = {
     ),
     "long_subject": (
         "One long subject",
-        "Small subjects with one of 10,000 records, against the two solved apart. Near 1x is no slowing.",
+        "Small subjects with one of many records, against the two solved apart. Near 1x is no slowing.",
     ),
     "growth": (
         "Growth",

@@ -21,7 +21,6 @@ from pysciml.solvers.algorithms import is_available
 Row = dict[str, str]
 
 _QUANTITIES = ("values", "gradient")
-_LONG = 10_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,11 @@ class Contender:
         if self.setup.engine == "torch" or self.setup.algorithm == "Rodas5P":
             return 1000
         return 50_000 if self.setup.algorithm == "exact" else 10_000
+
+    @property
+    def records(self) -> int:
+        """Those of a long subject. Stepping in PyTorch takes milliseconds for each."""
+        return 300 if (self.setup.engine, self.setup.algorithm) == ("torch", "explicit") else 10_000
 
     def cohort(self, subjects: int) -> Cohort:
         return make_cohort(self.workload, self.shared / "benchmarks" / self.workload.name, subjects, False)
@@ -90,7 +94,7 @@ def _threads(contender: Contender) -> list[Row]:
 def _long_subject(contender: Contender) -> list[Row]:
     small, everyone = contender.cohort(1000), contender.cohort(1001)
     last = Cohort(contender.workload, everyone.parameters[-1:], everyone.times[-1:], False)
-    short, long = with_pysciml.records(small), contender.long_records(len(small), _LONG)
+    short, long = with_pysciml.records(small), contender.long_records(len(small), contender.records)
     mixed, rows = pd.concat([short, long], ignore_index=True), []
     for quantity in _QUANTITIES:
         jobs = ((small, short), (last, long), (everyone, mixed))
@@ -98,7 +102,7 @@ def _long_subject(contender: Contender) -> list[Row]:
         seconds = [timing.seconds for timing in timings]
         same = np.allclose(np.concatenate(answers[:2]), answers[2], rtol=1e-6)
         rows.append(
-            {"quantity": quantity}
+            {"quantity": quantity, "records": f"{len(long):,}"}
             | dict(zip(("1,000 small", "the long", "together"), map(markdown.duration, seconds), strict=True))
             | {
                 "against apart": markdown.ratio(seconds[2] / sum(seconds[:2])),
@@ -115,7 +119,7 @@ def _growth(contender: Contender) -> list[Row]:
     def long(records: int) -> Timing:
         return contender.time(contender.cohort(1), "gradient", rows=contender.long_records(0, records))[0]
 
-    records = _LONG // 10 if contender.setup.engine == "torch" else 10 * _LONG
+    records = contender.records * (1 if contender.setup.engine == "torch" else 10)
     # Compiling and loading would otherwise count as the smaller size's memory.
     many(2)
     return [_grow("records", long, records), _grow("subjects", many, 2 * contender.subjects)]
