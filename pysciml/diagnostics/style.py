@@ -85,7 +85,8 @@ def label(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
 
     ax.set_xlabel(wrapped(x, 48), parse_math=False)
     ax.set_ylabel(wrapped(y, 34), parse_math=False)
-    ax.set_title(wrapped(title, 48), parse_math=False, fontsize="medium")
+    # With its height given, the layout does not measure every tick to place it.
+    ax.set_title(wrapped(title, 48), parse_math=False, fontsize="medium", y=1)
 
 
 def name_levels(ax: Axes, names: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 _DPI = 120
@@ -45,7 +46,8 @@ def write_page(path: Path, template: str, **contents: object) -> Path:
 
 def _as_png(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=_DPI)
+    figure.set_dpi(_DPI)
+    FigureCanvasAgg(figure).print_png(image)  # savefig would draw it twice
     return base64.b64encode(image.getvalue()).decode()
 
 
