@@ -57,6 +57,7 @@ def kernel_source(system: System, algorithm: str, width: int, adjoint: bool = Fa
         packages += sciml.packages(algorithm, adjoint)
         call = sciml.ALGORITHMS[algorithm].call
         method = f"PySciML.Adjoint({call})" if adjoint else call
+        # Forward mode's solver is rehearsed in `sciml.shared_source`.
         solve += _REHEARSAL if (adjoint or not width) and solve != _HANDED else ""
     else:
         method = _METHODS[algorithm]
