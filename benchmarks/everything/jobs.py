@@ -28,7 +28,8 @@ COMMANDS = {
     **{name: f"check model.fit pk.csv --kind {name} --nominal PLANNED" for name in ("qvpc", "bvpc")},
     "residuals": "check model.fit pk.csv --kind residuals",
     "report": "check model.fit pk.csv --nominal PLANNED",
-    "compare": "compare {model} pk.csv --methods focei,lightgbm --splits 2 --trials 2 --workers 1 --cache none",
+    "compare": "compare {model} pk.csv --methods focei,lightgbm --splits 2 --trials 2 "
+    "--workers 1 --cache none",
     "dose": f"dose model.fit patient.csv --auc 25:45 --doses '{', '.join(map(str, _DOSES))}'",
     **dict.fromkeys(("save", "load")),
 }
