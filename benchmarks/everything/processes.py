@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -23,17 +24,21 @@ class Cost(NamedTuple):
     peak: float  # in GB
 
     def cells(self, limit: float, *, with_warm: bool = True) -> str:
-        times = [self.cold, self.warm][: 1 + (with_warm and self.cold is not None)]
-        shown = [f"over {limit:g} s" if each is None else markdown.duration(each) for each in times]
-        return " / ".join([*shown, f"{self.peak:.2f} GB"])
+        if self.cold is None:
+            return f"over {limit:g} s"
+        warm = ["stopped" if self.warm is None else markdown.duration(self.warm)] * with_warm
+        return " / ".join([markdown.duration(self.cold), *warm, f"{self.peak:.2f} GB"])
 
 
 def run(command: Sequence[str], folder: Path, limit: float, *, repeats: bool = True) -> Cost:
     """A command that `repeats` its job prints when it was first done, and then the repeats' times."""
     with TemporaryFile("w+") as output:
         started = time.time()
-        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
-        timer = threading.Timer(limit * (1 + repeats), process.kill)
+        process = subprocess.Popen(
+            command, cwd=folder, stdout=output, stderr=subprocess.STDOUT, process_group=0
+        )
+        # The whole group, since R may run under a launcher.
+        timer = threading.Timer(limit, os.killpg, (process.pid, signal.SIGKILL))
         timer.start()
         _, status, usage = os.wait4(process.pid, 0)
         ended, process.returncode = time.time(), os.waitstatus_to_exitcode(status)
