@@ -14,7 +14,7 @@ from pysciml.estimation.caveats import caveats
 from pysciml.estimation.cohort import Cohort
 from pysciml.estimation.context import Report, progress_lines, reproducible
 from pysciml.estimation.flip_flop import is_flip_flop, is_intended, mirrored
-from pysciml.estimation.individuals import sampled_occasions, shrinkage
+from pysciml.estimation.individuals import shrinkage
 from pysciml.estimation.marginal import sample_ofv
 from pysciml.estimation.maximisation import natural_steps
 from pysciml.estimation.mmpk.options import MMPK, PublishedMMPK
@@ -166,7 +166,7 @@ def _assemble(
     population, theta = problem.population, outcome.theta
     shapes = theta.new_full((problem.data.n_subjects,), math.nan) if pareto_k is None else pareto_k
     covariance = natural_covariance(population, theta, outcome.uncertainty)
-    subjects = len(np.unique(sampled_occasions(problem)[0]))
+    subjects = len(problem.measured_subjects)
     covariates = [
         *(c.name for c in population.model.covariates),
         *(getattr(method, "covariates", None) or ()),

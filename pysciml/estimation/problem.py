@@ -95,6 +95,10 @@ class Problem:
     def measured_records(self) -> np.ndarray:
         return self.schedule.observed[self.observations.measured[:, 0].numpy()]
 
+    @property
+    def measured_subjects(self) -> np.ndarray:
+        return np.unique(self.data.subject[self.measured_records])
+
     @cached_property
     def timing_effects(self) -> list[int]:
         """The random effects that move when a dose starts or ends."""

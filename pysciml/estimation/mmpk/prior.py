@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,7 +35,7 @@ def train_prior(
 ) -> Prior | None:
     """Return networks at the penalty that suits held-out subjects best, if it clearly beats having none."""
     # A subject without samples would only pull every shift towards 0.
-    sampled = torch.from_numpy(np.unique(problem.data.subject[problem.measured_records]))
+    sampled = torch.from_numpy(problem.measured_subjects)
     subjects, covariates = len(covariates), covariates[sampled]
     pull, curvature = _quadratic_likelihood(problem, theta, posterior)
     pull, curvature = (x[sampled].movedim(0, -1).float().contiguous() for x in (pull, curvature / 2))

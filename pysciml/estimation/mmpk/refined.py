@@ -75,7 +75,7 @@ class RefinedNetworks:
 def estimate(problem: Problem, settings: Settings, report: Report) -> Outcome:
     covariates, categorical, biomarkers, epochs, kind, _ = settings
     population, everyone = problem.population, Cases.whole(problem.schedule)
-    n_sampled = int((everyone.total(problem.observations.measured.double()) > 0).sum())
+    n_sampled = len(problem.measured_subjects)
     if n_sampled < 2:
         raise DataError(
             f"{problem.data.source} has one subject with measurements. MMPK needs more, to hold some out."
