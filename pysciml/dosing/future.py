@@ -110,7 +110,7 @@ class Future:
     def _until_saturated(self, problem: Problem, cases: Cases) -> Iterator[Solution]:
         """Give up on a draw once a rising dose has taken its steady state away.
 
-        A vain search costs as much as twenty others, whereas effects of NaN fail at once.
+        A vain search costs about as much as two others, whereas effects of NaN fail at once.
         """
         effects, settled = self.effects[None].clone(), np.zeros(len(self.effects), bool)
         for member in np.arange(len(cases))[:, None]:

@@ -34,7 +34,7 @@ def read_patient(fit: Fit, patient: DataSource, covariates: Mapping[str, float |
     changes = _changes(fit, data, covariates)
     value = data.numbers("DV")
     detected = data.is_observation & (value > 0) & (data.numbers("CENS", 0) <= 0)
-    undosed = not (np.isin(data.numbers("EVID"), (1, 4)).any() or detected.any())
+    undosed = not (data.is_dose.any() or detected.any())
     if not (changes or undosed):
         return data
     records = data.records
