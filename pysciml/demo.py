@@ -8,6 +8,7 @@ from pysciml import cohorts, models
 from pysciml.diagnostics.goodness import goodness_of_fit
 from pysciml.estimation.fitting import fit
 from pysciml.estimation.mmpk.options import MMPK
+from pysciml.tables import write_table
 
 # Training starts from the paper's own initial values, not from the truth that the patients were drawn from.
 INITIAL_VALUES = {
@@ -18,16 +19,8 @@ INITIAL_VALUES = {
         "proportional_sd(fluorouracil)": 0.375,
     },
     "sunitinib": {
-        **{
-            "KA": 0.34,
-            "CLS": 35.7,
-            "V2S": 1360,
-            "QS": 0.371,
-            "CLM": 17.1,
-            "V2M": 635,
-            "QM": 20.1,
-            "V3M": 388,
-        },
+        **{"KA": 0.34, "CLS": 35.7, "V2S": 1360, "QS": 0.371},
+        **{"CLM": 17.1, "V2M": 635, "QM": 20.1, "V3M": 388},
         **{"iiv_sd(V2S)": 0.57, "iiv_sd(V2M)": 0.76, "iiv_sd(CLS)": 0.45, "iiv_sd(FM)": 0.45},
         **{"corr(V2S,V2M)": 0.12, "corr(V2M,CLS)": 0.15, "corr(CLS,FM)": 0.25},
         **{"lognormal_sd(parent)": 0.06, "lognormal_sd(metabolite)": 0.03},
@@ -45,9 +38,8 @@ def run(output: Path) -> None:
         method = MMPK(covariates=inputs.covariates, biomarkers=inputs.biomarkers, seed=1)
         result = fit(truth.with_values(initial), training, method)
         print(f"{result}\n")
-        result.estimates.assign(truth=pd.Series(truth.values)).to_csv(
-            output / f"simulated_{drug}_estimates.csv"
-        )
+        estimates = result.estimates.assign(truth=pd.Series(truth.values))
+        write_table(estimates, output / f"simulated_{drug}_estimates.csv")
         figure = goodness_of_fit(result, unseen).plot(log=True)
         figure.savefig(output / f"simulated_{drug}_fit.png", dpi=130)
     print(f"The estimates, and plots for simulated patients that training never saw, are in {output}.")

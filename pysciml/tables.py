@@ -5,6 +5,8 @@ from os import PathLike
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 # A spreadsheet that expects semicolons or tabs starts a new cell at each of them, and at each line's end.
 _FORMULA_START = re.compile(r"""^(?=[\t\r])|(?:^|(?<=[;\t\r\n]))(?=[ "]*[-=+@])""")
@@ -20,16 +22,17 @@ def write_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
     if Path(path).suffix.lower() == ".parquet":
         table.to_parquet(path, index=False)
         return
-    for position, (_, cells) in enumerate(list(table.items())):
-        if not pd.api.types.is_numeric_dtype(cells):
-            changes = {cell: safe for cell in cells.dropna().unique() if (safe := _as_text(cell)) != cell}
-            if changes:
-                table.isetitem(position, cells.map(changes).astype(object).fillna(cells).to_numpy())
-    # With this line ending, which is RFC 4180's, the writer quotes a cell that holds a lone CR too.
-    table.rename(columns=_as_text).to_csv(path, index=False, lineterminator="\r\n")
+    columns = [_as_column(cells) for _, cells in table.items()]
+    csv.write_csv(pa.table(columns, names=list(map(_as_text, table.columns))), path)
 
 
-def _as_text(cell: object) -> object:
-    if not isinstance(cell, str) or _NEGATIVE_NUMBER.fullmatch(cell):
-        return cell
-    return _FORMULA_START.sub("'", cell)
+def _as_column(cells: pd.Series) -> pa.Array:
+    if pd.api.types.is_numeric_dtype(cells):
+        return pa.array(cells)
+    position, distinct = pd.factorize(cells)
+    return pa.array(map(_as_text, distinct), pa.large_string()).take(pa.array(position, mask=position < 0))
+
+
+def _as_text(cell: object) -> str:
+    text = str(cell)
+    return text if _NEGATIVE_NUMBER.fullmatch(text) else _FORMULA_START.sub("'", text)

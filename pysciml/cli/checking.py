@@ -9,8 +9,9 @@ import typer
 import pysciml as ps
 from pysciml.cli import options
 from pysciml.cli.messages import Refusal, say
-from pysciml.cli.options import Engine, Many, OtherData, Overwrite, Seed, chosen, items, numbers, option
+from pysciml.cli.options import Engine, OtherData, Overwrite, Seed, chosen, option
 from pysciml.cli.outputs import FIGURE, PAGE, TABLE, Outputs
+from pysciml.cli.parsing import Many, items, numbers
 from pysciml.cli.reading import Reading
 from pysciml.cli.sources import Source
 
@@ -66,7 +67,7 @@ def check(
     whole = kind == "report"
     output = output or Path("report.html" if whole else f"{kind}.png")
     outputs = Outputs(
-        (output, PAGE if whole else FIGURE), (table, TABLE), inputs=[source.path, data], overwrite=overwrite
+        (output, PAGE if whole else FIGURE), (table, TABLE), inputs=[source.file, data], overwrite=overwrite
     )
     if whole and table:
         raise Refusal("--table holds one check's numbers. Choose which, as with --kind vpc.")

@@ -10,8 +10,9 @@ import typer
 import pysciml as ps
 from pysciml.cli import options
 from pysciml.cli.messages import NO_ANSWER, Refusal, as_options, flag, say
-from pysciml.cli.options import Engine, Many, Overwrite, chosen, items, number, numbers, option, pairs
+from pysciml.cli.options import Engine, Overwrite, chosen, option
 from pysciml.cli.outputs import FIGURE, TABLE, Outputs
+from pysciml.cli.parsing import Many, items, number, number_or_text, numbers, pairs
 from pysciml.cli.reading import Reading
 from pysciml.cli.sources import Source
 
@@ -82,10 +83,10 @@ def dose(
     engine: Engine = None,
 ) -> None:
     """Advise one patient's next dose. For research use only."""
-    outputs = Outputs((output, TABLE), (plot, FIGURE), inputs=[source.path, data], overwrite=overwrite)
+    outputs = Outputs((output, TABLE), (plot, FIGURE), inputs=[source.file, data], overwrite=overwrite)
     target, regimens = aim.build(), allowed.parse()
     source.check_belongs_to_a_drug()
-    changes = {name: options.number_or_text(text) for name, text in pairs("covariates", covariates).items()}
+    changes = {name: number_or_text(text) for name, text in pairs("covariates", covariates).items()}
     accepted: Any = items(accept) or ()
 
     from pysciml.data.dataset import show

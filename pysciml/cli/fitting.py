@@ -9,8 +9,9 @@ import typer
 import pysciml as ps
 from pysciml.cli import options
 from pysciml.cli.messages import INTERRUPTED, remark, say
-from pysciml.cli.options import Data, Many, Overwrite, Solving, Threads, chosen, items, option
+from pysciml.cli.options import Data, Overwrite, Solving, Threads, chosen, option
 from pysciml.cli.outputs import FIT, TABLE, Outputs
+from pysciml.cli.parsing import Many, items
 from pysciml.cli.reading import Reading
 from pysciml.cli.sources import Source
 
@@ -95,13 +96,13 @@ def fit(
         (output, FIT),
         (estimates, TABLE),
         (individuals, TABLE),
-        inputs=[source.path, data],
+        inputs=[source.file, data],
         overwrite=overwrite,
     )
     start = source.to_start_from(fix, solving.engine)
     how = method.build(start)
     if isinstance(start, ps.Fit):
-        remark(f"Going on from {source.path} with {how!r}\n")
+        remark(f"Going on from {source.model} with {how!r}\n")
     result = ps.fit(start, reading.read(data), how, threads=threads, device=device, **vars(solving))
     if result.interrupted:
         # Ctrl-C often means that the command was a mistake, and half a fit is no replacement for a whole one.
@@ -117,7 +118,7 @@ def fit(
         )
     if isinstance(start, ps.Fit) and start.cohort.evidence != result.cohort.evidence:
         remark(
-            f"Note: these are not the measurements that {source.path} was fitted to. If they should be, "
+            f"Note: these are not the measurements that {source.model} was fitted to. If they should be, "
             "repeat its options for the data, such as --where."
         )
     if result.interrupted:

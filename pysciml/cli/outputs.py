@@ -17,19 +17,23 @@ FIT, PAGE, TABLE, FIGURE = (".fit",), (".html", ".htm"), (".csv", ".parquet"), (
 
 
 class Outputs:
-    """The files that one command writes. A path of None is a result that was not asked for."""
+    """The files that one command writes from its `inputs`. A path of None is one that was not named."""
 
     def __init__(
         self, *planned: tuple[Path | None, Sequence[str]], inputs: Sequence[Path | None], overwrite: bool
     ) -> None:
         self._overwrite = overwrite
         sources = [path.expanduser() for path in inputs if path]
+        for source in sources:
+            # The reader would say so too, but only after the seconds that PyTorch takes to load.
+            if not source.exists() or source.is_dir():
+                raise Refusal(f"There is no file {source}. Check the path.")
         taken: set[Path] = set()
         for typed, suffixes in planned:
             if typed is None:
                 continue
             path = typed.expanduser()
-            if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+            if path.exists() and any(map(path.samefile, sources)):
                 raise Refusal(f"{path} is an input of this command. Choose another name for the result.")
             if path.exists() and not path.is_file():
                 raise Refusal(f"{path} is not a file. Name one, such as {path / ('result' + suffixes[0])}.")

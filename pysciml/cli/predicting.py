@@ -28,7 +28,7 @@ def predict(
     engine: Engine = None,
 ) -> None:
     """Predict each sample, with an interval. Leave DV empty on a row to forecast it."""
-    outputs = Outputs((output, TABLE), inputs=[source.path, data], overwrite=overwrite)
+    outputs = Outputs((output, TABLE), inputs=[source.file, data], overwrite=overwrite)
     fit = source.to_rely_on(engine)
     patients = reading.read_or_recall(data, fit)
 
@@ -52,7 +52,7 @@ def simulate(
     engine: Engine = None,
 ) -> None:
     """Simulate new patients on the data's doses, sample times and covariates."""
-    outputs = Outputs((output, TABLE), inputs=[source.path, data], overwrite=overwrite)
+    outputs = Outputs((output, TABLE), inputs=[source.file, data], overwrite=overwrite)
     fit = source.to_rely_on(engine)
     design = reading.read_or_recall(data, fit)
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import pysciml as ps
 from pysciml.cli import options
 from pysciml.cli.messages import Refusal, flag, say
-from pysciml.cli.options import Many, chosen, items, number, number_or_text, pairs
+from pysciml.cli.options import chosen
+from pysciml.cli.parsing import Many, check_ungrouped, items, number, number_or_text, pairs
 
 _PANEL = "Reading the data"
 _DELIMITERS = {"tab": "\t", "space": " "}
@@ -43,7 +44,7 @@ class Reading:
         """Return the records, after showing how each column was understood and which rows were set aside."""
         if path.suffix.lower() in (".py", ".fit"):
             raise Refusal(f"{path} is a model or a fit, where DATA is needed. Name MODEL first, then DATA.")
-        options.check_ungrouped("missing", self.missing)
+        check_ungrouped("missing", self.missing)
         columns = pairs("columns", self.columns)
         parsed = {
             "columns": {role: None if name == "None" else name for role, name in columns.items()},

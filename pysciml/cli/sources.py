@@ -12,7 +12,8 @@ import typer
 
 import pysciml as ps
 from pysciml.cli.messages import Refusal, remark
-from pysciml.cli.options import Many, items, number, option, pairs
+from pysciml.cli.options import option
+from pysciml.cli.parsing import Many, items, number, pairs
 from pysciml.errors import ModelError, PyscimlError, SavedFitError, suggest
 
 _PANEL = "The model"
@@ -32,10 +33,21 @@ class Source:
     ] = False
 
     @property
-    def path(self) -> Path:
-        """The file that the argument names, if it names one."""
-        match = _PYTHON_FILE.fullmatch(self.model)
-        return Path(match[1] if match else self.model).expanduser()
+    def file(self) -> Path | None:
+        """The file that the argument names, which must exist, or None for a library model."""
+        if match := _PYTHON_FILE.fullmatch(self.model):
+            path = Path(match[1]).expanduser()
+            if not path.is_file():
+                raise Refusal(f"There is no file {path}. Check the path.")
+            return path
+        path = Path(self.model).expanduser()
+        names = [] if path.suffix else [*_library(), *_compartment_models()]
+        if self.model in names:
+            return None
+        if not path.is_file():
+            hint = suggest(self.model, names) if names else "Check the path."
+            raise Refusal(f"{self.model!r} is neither a library model nor a file. {hint}")
+        return path
 
     def to_start_from(self, fix: Many = None, engine: str | None = None) -> "ps.Fit | ps.Model":
         """Return initial values. A saved fit stays one, so that it passes on its options."""
@@ -59,8 +71,8 @@ class Source:
         """Refuse a general library model while any of its values is only somewhere for a fit to start."""
         from pysciml.models import published
 
-        if self.model in _library().keys() - vars(published).keys() or self.model in _compartment_models():
-            unset = [name for name in model_of(self._load(None)).values if name not in self._values]
+        if self.file is None and self.model not in vars(published):
+            unset = [name for name in self._library_model().values if name not in self._values]
             if unset:
                 raise Refusal(
                     f"{self.model}'s values belong to no drug. Fit it first, or --set {', '.join(unset)}."
@@ -71,32 +83,29 @@ class Source:
         return {name: number("set", value) for name, value in pairs("set", self.set).items()}
 
     def _load(self, engine: str | None) -> "ps.Fit | ps.Model":
+        if (path := self.file) is None:
+            return self._library_model()
         if match := _PYTHON_FILE.fullmatch(self.model):
-            return _from_python(self.path, match[2])
-        library, standard = _library(), _compartment_models()
-        if self.model in library:
-            return library[self.model]
-        if self.model in standard:
-            typical: dict[str, Any] = {name: value for name, value in self._values.items() if name.isupper()}
-            try:
-                return ps.models.compartmental(*standard[self.model], lag="TLAG" in typical, **typical)
-            except ModelError as error:
-                raise Refusal(f"{self.model} takes its values from --set. {error}") from error
-        if self.path.is_file():
-            return self._saved_fit(engine)
-        hint = "Check the path." if self.path.suffix else suggest(self.model, [*library, *standard])
-        raise Refusal(f"{self.model!r} is neither a library model nor a file. {hint}")
-
-    def _saved_fit(self, engine: str | None) -> "ps.Fit":
+            return _from_python(path, match[2])
         try:
-            return ps.load(self.path, engine=engine, allow_julia=self.allow_julia)
+            return ps.load(path, engine=engine, allow_julia=self.allow_julia)
         except SavedFitError as error:
             # Only a file that could not be unpacked has a cause.
-            if self.path.suffix.lower() == ".fit" or error.__cause__ is None:
+            if path.suffix.lower() == ".fit" or error.__cause__ is None:
                 raise
             raise Refusal(
-                f"{self.path} is neither a Python file nor a saved fit. Name MODEL first, then DATA."
+                f"{path} is neither a Python file nor a saved fit. Name MODEL first, then DATA."
             ) from error
+
+    def _library_model(self) -> "ps.Model":
+        standard = _compartment_models()
+        if self.model not in standard:
+            return _library()[self.model]
+        typical: dict[str, Any] = {name: value for name, value in self._values.items() if name.isupper()}
+        try:
+            return ps.models.compartmental(*standard[self.model], lag="TLAG" in typical, **typical)
+        except ModelError as error:
+            raise Refusal(f"{self.model} takes its values from --set. {error}") from error
 
 
 def model_of(source: "ps.Fit | ps.Model") -> "ps.Model":
@@ -126,8 +135,6 @@ def _models_among(names: dict[str, Any]) -> dict[str, "ps.Model"]:
 
 
 def _from_python(path: Path, name: str | None) -> "ps.Model":
-    if not path.is_file():
-        raise Refusal(f"There is no file {path}. Check the path.")
     models = _models_among(_run(path))
     if not models:
         raise Refusal(f"{path} defines no model. Put @ps.model above the model's function.")

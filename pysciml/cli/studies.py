@@ -9,8 +9,9 @@ import pysciml as ps
 from pysciml.cli import options
 from pysciml.cli.fitting import ESTIMATORS
 from pysciml.cli.messages import NO_ANSWER, Refusal, remark, say
-from pysciml.cli.options import Data, Many, Overwrite, Seed, Solving, Threads, Workers, chosen, items, option
+from pysciml.cli.options import Data, Overwrite, Seed, Solving, Threads, Workers, chosen, option
 from pysciml.cli.outputs import FIGURE, PAGE, TABLE, Outputs, prepare_folder
+from pysciml.cli.parsing import Many, items, numbers
 from pysciml.cli.reading import Reading
 from pysciml.cli.sources import Source, model_of
 from pysciml.errors import suggest
@@ -42,7 +43,7 @@ def compare(
     solving: Solving,
 ) -> None:
     """Train several methods, and score them on held-out patients. Run it again to resume."""
-    outputs = Outputs((output, PAGE), (scores, TABLE), inputs=[source.path, data], overwrite=overwrite)
+    outputs = Outputs((output, PAGE), (scores, TABLE), inputs=[source.file, data], overwrite=overwrite)
     contenders = [_method(name, seed, trials) for name in items(methods) or _METHODS]
     comparison = ps.compare(
         model_of(source.to_start_from(engine=solving.engine)),
@@ -93,11 +94,11 @@ def benchmark(
     reading: Reading,
 ) -> None:
     """Time a model on each engine and algorithm, and say which to use."""
-    outputs = Outputs((output, TABLE), (plot, FIGURE), inputs=[source.path, data], overwrite=overwrite)
+    outputs = Outputs((output, TABLE), (plot, FIGURE), inputs=[source.file, data], overwrite=overwrite)
     settings = chosen(
         engines=items(engines),
         algorithms=items(algorithms),
-        tolerances=options.numbers("tolerances", tolerances),
+        tolerances=numbers("tolerances", tolerances),
         accuracy=accuracy,
         time_limit=time_limit,
     )

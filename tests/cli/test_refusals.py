@@ -1,6 +1,8 @@
 """Bad input gets one message, in the command line's terms, and changes no file."""
 
 import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +12,8 @@ import typer
 import pysciml as ps
 from pysciml.cli import app
 from pysciml.cli.messages import KEYWORDS, Refusal, as_options
-from pysciml.cli.options import numbers
 from pysciml.cli.outputs import TABLE, Outputs
+from pysciml.cli.parsing import numbers
 
 COMMANDS = {
     "fit": "out.fit",
@@ -26,15 +28,33 @@ COMMANDS = {
 
 @pytest.mark.parametrize(("command", "name"), COMMANDS.items())
 def test_paths_are_checked_before_anything_is_read(refuse, command, name):
-    line = f"{command} absent.py absent.csv -o"
+    Path("model.py").write_text("1 / 0")
+    line = f"{command} model.py pk.csv -o"
     assert "There is no folder nowhere" in refuse(f"{line} nowhere/{name}")
     assert "There is no folder pk.csv" in refuse(f"{line} pk.csv/{name}")
     assert "End its name in" in refuse(f"{line} out.docx")
     assert "is not a file" in refuse(f"{line} . --overwrite")
     Path(name).write_text("earlier results")
     assert "Add --overwrite" in refuse(f"{line} {name}")
-    assert "There is no file absent.py" in refuse(f"{line} {name} --overwrite")
-    assert "Cannot read absent.csv" in refuse(f"{command} fluorouracil absent.csv -o {name} --overwrite")
+    assert "There is no file absent.py" in refuse(f"{command} absent.py pk.csv")
+    assert "There is no file absent.csv" in refuse(f"{command} model.py absent.csv")
+
+
+def test_a_wrong_path_is_refused_before_pytorch_loads(folder):
+    wrong = (
+        "absent.fit pk.csv",
+        "fluorouracl pk.csv",
+        "fluorouracil absent.csv",
+        "model.py pk.csv -o pk.csv",
+    )
+    script = f"""
+import sys
+from pysciml.cli import app
+for line in {[f"{command} {paths}" for command in COMMANDS for paths in wrong]}:
+    assert app(line.split(), standalone_mode=False) == 1
+assert not {{"torch", "pandas"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -99,11 +119,11 @@ def test_a_failure_while_writing_keeps_the_earlier_file(refuse, saved):
         ("fit fluorouracil pk.csv --set CLL=3", "Did you mean 'CL'?"),
         ("fit fluorouracil pk.csv --set CL=0,5", "'0,5' where a number is needed"),
         ("fit fluorouracil pk.csv --set CL=nan", "where a number is needed"),
-        ("fit fluorouracil pk.csv --set CL=-1", "CL"),
+        ("fit fluorouracil pk.csv --set CL=-1", "CL is -1.0, but a lognormal parameter"),
         ("fit fluorouracil pk.csv --set CL=1 --set CL=2", "two values"),
         ("fit fluorouracil pk.csv --columns DV", "NAME=VALUE"),
         ("fit fluorouracil pk.csv --method focei --epochs 3", "--epochs does not apply to --method focei"),
-        ("fit fluorouracil pk.csv --epochs -1", "epochs"),
+        ("fit fluorouracil pk.csv --epochs -1", "epochs is -1"),
         ("fit fluorouracil pk.csv --covariates WTT", "Did you mean 'WT'?"),
         ("fit fluorouracil pk.csv --algorithm fast", "no algorithm 'fast'"),
         ("fit fluorouracil pk.csv --where 'WT >'", "--where 'WT >' failed"),
@@ -172,8 +192,9 @@ def test_julia_source_in_a_fit_needs_leave(refuse, fitted, command):
         m.observe("conc", central, ps.Additive(1))
 
     replace(fitted, model=mine).save("mine.saved")
-    assert "with --allow-julia" in refuse(f"{command} mine.saved absent.csv")
-    assert "Cannot read absent.csv" in refuse(f"{command} mine.saved absent.csv --allow-julia")
+    Path("empty.csv").touch()
+    assert "with --allow-julia" in refuse(f"{command} mine.saved empty.csv")
+    assert "empty.csv has no ID column" in refuse(f"{command} mine.saved empty.csv --allow-julia")
 
 
 @pytest.mark.parametrize("option", ["--method foce", "--seed -1", "--threads 0", "--rtol small", "--fast"])

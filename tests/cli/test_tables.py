@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
@@ -40,6 +41,13 @@ def test_no_formula_appears_whichever_delimiter_a_spreadsheet_expects(tmp_path, 
     assert not [cell for row in rows(tmp_path / "t.csv", delimiter) for cell in row if cell.startswith("=")]
 
 
+def test_numbers_come_back_to_the_last_digit(tmp_path):
+    values = [0.1 + 0.2, -1e-300, 2.0**70, np.nan, -np.inf]
+    table = pd.DataFrame({"float": values, "whole": 2**62 + 1, "flag": np.isnan(values)})
+    write_table(table, tmp_path / "t.csv")
+    assert_frame_equal(pd.read_csv(tmp_path / "t.csv", engine="pyarrow"), table, check_exact=True)
+
+
 def test_parquet_is_unchanged(tmp_path):
     table = pd.DataFrame({"=a": FORMULAS})
     write_table(table, tmp_path / "t.parquet")
@@ -54,4 +62,4 @@ def test_text_from_the_data_and_the_model_stays_text(run):
         "    m.observe('@conc', central, ps.Additive(1))\n"
     )
     run("predict odd.py odd.csv --engine torch --given covariates")
-    assert rows("predictions.csv")[1][:3] == ["'=1+1", "-1.0", "'@conc"]
+    assert rows("predictions.csv")[1][:3] == ["'=1+1", "-1", "'@conc"]
