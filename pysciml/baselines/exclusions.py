@@ -9,6 +9,7 @@ import pandas as pd
 
 from pysciml.baselines.dosing import as_one_compartment, describe_doses
 from pysciml.data.dataset import Dataset, show
+from pysciml.data.endpoints import endpoint_labels
 from pysciml.data.reading import DataSource, read_dataset
 from pysciml.errors import DataError
 
@@ -63,19 +64,17 @@ def _measurements(data: Dataset, dvid: int | str | None, limit: float) -> np.nda
     """Return each observation's DV, or NaN if it is of another endpoint."""
     if not isinstance(limit, Real) or not math.isfinite(limit):
         raise ValueError(f"limit is {limit!r}. Give a finite number.")
-    samples = data.observations
-    column = next(
-        (name for name in ("DVID", "CMT") if name in samples and samples[name].nunique() > 1), "DVID"
-    )
-    kinds = samples[column].dropna().unique().tolist() if column in samples else []
+    values = data.numbers("DV")[data.is_observation]
+    labels = endpoint_labels(data, data.is_observation)[data.is_observation]
+    kinds = labels.dropna().unique().tolist()
     if dvid is None and len(kinds) <= 1:
-        return samples["DV"].to_numpy()
+        return values
     if dvid not in kinds:
         raise DataError(
-            f"{data.source} has samples with {column} {', '.join(map(show, kinds)) or 'missing'}. "
+            f"{data.source} has samples with {labels.name} {', '.join(map(show, kinds)) or 'missing'}. "
             "Say which the limit is for, with dvid=."
         )
-    return samples["DV"].where(samples[column] == dvid).to_numpy()
+    return np.where(labels == dvid, values, np.nan)
 
 
 def _exclude(data: Dataset, values: np.ndarray, broken: np.ndarray, reason: str) -> Exclusion:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from pysciml.data.cells import Notation
 from pysciml.data.dataset import Dataset, show
+from pysciml.data.endpoints import endpoint_labels
 from pysciml.errors import DataError, suggest
 
 Limits = float | str | Mapping[Any, float] | None
@@ -70,15 +71,15 @@ def censor(
     censored = np.where(typed != 0, typed, np.where(given != 0, given, flagged)).astype(np.int64)
     columns = {}
     if lloq is not None or censored.any():
-        endpoint = _endpoint_column(raw)
-        limit = raw.numbers("LLOQ") if lloq is None else _stated_limits(raw, lloq, observed, endpoint)
+        endpoints = endpoint_labels(raw, observed)
+        limit = raw.numbers("LLOQ") if lloq is None else _stated_limits(raw, lloq, endpoints)
         if lloq is not None:
             censored[observed & (censored == 0) & (value < limit)] = 1
             columns = {"LLOQ": limit} if raw.has("LLOQ") else {}
         # CENS and "<0.05" bring their own limit, though beside a known one a 0 only fills the cell.
         own = ((typed != 0) | ((given != 0) & ~((value == 0) & (limit > 0)))) & ~np.isnan(value)
         needed = (censored == 1) & ~own
-        groups = pd.factorize(raw.column(endpoint))[0] if endpoint else np.zeros(len(value), int)
+        groups = pd.factorize(endpoints)[0]
         measured = pd.Series(np.where(observed & (censored == 0), value, np.nan)).groupby(groups)
         if lloq is None:
             raw.refuse(
@@ -106,34 +107,29 @@ def _is_numeric(raw: Dataset, name: str) -> bool:
     return not raw.has(name) or not any(show(c).upper() in _SET + _CLEAR for c in raw.column(name).unique())
 
 
-def _endpoint_column(raw: Dataset) -> str | None:
-    return next((name for name in ("DVID", "CMT") if raw.has(name)), None)
-
-
-def _stated_limits(raw: Dataset, lloq: Limits, observed: np.ndarray, endpoint: str | None) -> np.ndarray:
+def _stated_limits(raw: Dataset, lloq: Limits, endpoints: pd.Series) -> np.ndarray:
     if isinstance(lloq, str):
         return raw.numbers(next((r for r, c in raw.renamed.items() if c.upper() == lloq.upper()), lloq))
     for limit in lloq.values() if isinstance(lloq, Mapping) else [lloq]:
         if not isinstance(limit, Real) or not np.isfinite(float(limit)):
             raise DataError(f"lloq has {limit!r}. Give a number, a number for each endpoint, or a column.")
-    cells = raw.column(endpoint) if endpoint else pd.Series(np.ones(raw.n_records))
-    labels = {cell: show(cell) for cell in cells[observed].dropna().unique().tolist()}
+    column = str(endpoints.name)
+    labels = {cell: show(cell) for cell in endpoints.dropna().unique().tolist()}
     if not isinstance(lloq, Mapping):
         if len(labels) > 1:
             raise DataError(
-                f"{raw.source} has several endpoints ({endpoint} {', '.join(labels.values())}), and lloq is "
+                f"{raw.source} has several endpoints ({column} {', '.join(labels.values())}), and lloq is "
                 f"one number. Say whose it is: lloq={{{next(iter(labels))!r}: {lloq}}}."
             )
         return np.full(raw.n_records, lloq, dtype=float)
     limits = {show(key): limit for key, limit in lloq.items()}
     for key in limits.keys() - labels.values():
         raise DataError(
-            f"{raw.source}: lloq names {key}, but no sample has that {endpoint or 'DVID'}. "
-            + (suggest(key, labels.values()) if endpoint else "Give lloq as one number.")
+            f"{raw.source}: lloq names {key}, but no sample has that {column}. "
+            + (suggest(key, labels.values()) if raw.has(column) else "Give lloq as one number.")
         )
-    return cells.map({cell: limits.get(label, np.nan) for cell, label in labels.items()}).to_numpy(
-        dtype=float
-    )
+    by_cell = {cell: limits.get(label, np.nan) for cell, label in labels.items()}
+    return endpoints.map(by_cell).to_numpy(dtype=float)
 
 
 def _check_own_limits(

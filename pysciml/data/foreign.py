@@ -8,6 +8,7 @@ import pandas as pd
 
 from pysciml.data.columns import ROLES, UNUSED
 from pysciml.data.dataset import Dataset, show
+from pysciml.data.endpoints import endpoint_labels, has_dvids
 
 
 def check_foreign_columns(
@@ -47,17 +48,17 @@ def check_foreign_columns(
             name,
         )
 
-    kinds = [name for name in ("DVID", "CMT") if raw.has(name) and second_value(name, observed).any()]
-    for name in () if kinds or raw.has("DVID") else named("PARAMCD|ANALYTE|ENDPOINT"):
-        raw.refuse(
-            second_value(name, observed),
-            "{0} gives a second kind of sample, but there is no DVID. Read with columns={{'DVID': '{0}'}}.",
-            name,
-        )
+    for name in named("PARAMCD|ANALYTE|ENDPOINT"):
+        if not has_dvids(raw, observed) and endpoint_labels(raw, observed).nunique() <= 1:
+            raw.refuse(
+                second_value(name, observed),
+                "{0} gives a second kind of sample, but no DVID does. Read with columns={{'DVID': '{0}'}}.",
+                name,
+            )
     for name in named(r"AVALU|(DV|CONC)?[_ ]?UNITS?"):
         units = raw.column(name).astype(str).str.lower()
         units = units.where(observed & units.str.contains("/"))
-        first = units.groupby(raw.column(kinds[0]) if kinds else np.zeros(len(units))).transform("first")
+        first = units.groupby(endpoint_labels(raw, observed), dropna=False).transform("first")
         raw.refuse(
             (units.notna() & first.notna() & (units != first)).to_numpy(),
             "{0} is {1}, but {2} on earlier samples. Convert DV to one unit.",

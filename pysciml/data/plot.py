@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from pysciml.data.dataset import Dataset, show
+from pysciml.data.endpoints import endpoint_labels
 from pysciml.errors import DataError
 
 _MEASURED, _CENSORED, _DOSE = "#0072B2", "#D55E00", "#777777"
@@ -22,12 +23,11 @@ def plot_profiles(data: Dataset, by: str | None, log: bool) -> Figure:
     drawn = measured & (value > 0) if log else measured
     if not drawn.any():
         raise DataError(f"{data.source} has no {'positive ' * log}measurements to plot.")
-    endpoint = [n for n in ("DVID", "CMT") if data.has(n) and data.column(n)[measured].nunique() > 1][:1]
-    names = [*endpoint, by] if by else endpoint
+    labels = endpoint_labels(data, measured)
+    endpoint = [labels] if labels.nunique() > 1 else []
+    groups = [*endpoint, data.column(by)] if by else endpoint
     rows = pd.Series(np.arange(data.n_records))[drawn]
-    panels = (
-        list(rows.groupby([data.column(n)[drawn] for n in names], dropna=False)) if names else [((), rows)]
-    )
+    panels = list(rows.groupby([cells[drawn] for cells in groups], dropna=False)) if groups else [((), rows)]
     if len(panels) > _MOST_PANELS:
         raise DataError(
             f"This plot would have {len(panels)} panels, and {_MOST_PANELS} is the most. "
@@ -59,7 +59,7 @@ def plot_profiles(data: Dataset, by: str | None, log: bool) -> Figure:
             axes.plot(given, height, "|", color=_DOSE, transform=along_axis, label="dose row")
         axes.set_yscale("log" if log else "linear")
         axes.spines[["top", "right"]].set_visible(False)
-        title = ", ".join(f"{name} {show(level)}" for name, level in zip(names, key, strict=True))
+        title = ", ".join(f"{cells.name} {show(level)}" for cells, level in zip(groups, key, strict=True))
         axes.set_title(title, fontsize="medium", parse_math=False)
         for name, label in (("TIME", axes.set_xlabel), ("DV", axes.set_ylabel)):
             label(name + (f" ({data.units[name]})" if name in data.units else ""), parse_math=False)

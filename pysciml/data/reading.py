@@ -25,10 +25,10 @@ from pysciml.data.columns import (
 )
 from pysciml.data.columns import time_unit as spell_time_unit
 from pysciml.data.dataset import Dataset
-from pysciml.data.files import Layout, read_table
+from pysciml.data.files import read_table
 from pysciml.data.ordering import in_time_order
 from pysciml.data.selection import Condition, check_ids, number_replicates, select_rows
-from pysciml.data.table import COMMENTED, REPEATED_HEADER, Table, from_frame
+from pysciml.data.table import COMMENTED, REPEATED_HEADER, Layout, Table, from_frame
 from pysciml.data.validation import complete_records
 from pysciml.errors import DataError
 
@@ -97,7 +97,7 @@ def read_dataset(
         codes, decimal or _decimal_mark(table, found), bool(decimal), not isinstance(source, pd.DataFrame)
     )
     raw = Dataset(
-        pd.DataFrame({new: notation.parse(table.cells[old], new) for new, old in found.items()}),
+        pd.DataFrame({new: notation.parse(table.cells[old], new) for new, old in found.items()}, copy=False),
         table.source,
         table.cells.index.to_numpy(),
         table.omitted.get(COMMENTED, ()),

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pysciml.data.dataset import Dataset, show
+from pysciml.data.endpoints import has_dvids, split_sign
 
 # The layout of `Record` in julia/src/records.jl. Compartments and endpoints count from 1; 0 is none.
 RECORD = np.dtype(
@@ -58,7 +59,7 @@ class Schedule:
         timed = dose & (duration > 0) & np.isin(records["rate"], (0, -2)) & (records["amount"] > 0)
         records["rate"][timed], records["duration"][timed] = -2, duration[timed]
 
-        cmt, negative = _split_sign(data)
+        cmt, negative = split_sign(data)
         data.refuse(dose & negative, "CMT is negative on a dose row. Turn a compartment off with EVID 2.")
         compartment = _look_up(cmt, {0: 1, **compartments})
         data.refuse(
@@ -139,15 +140,6 @@ class Schedule:
         )
 
 
-def _split_sign(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Return CMT without its minus sign (0 where missing), and where it had one."""
-    position, distinct = pd.factorize(data.column("CMT").to_numpy() if data.has("CMT") else data.subject * 0)
-    # A missing cell's position is -1.
-    cells = np.array([*distinct.tolist(), 0], object if distinct.dtype == object else None)
-    unsigned = np.array([c.removeprefix("-") if isinstance(c, str) else abs(c) for c in cells], cells.dtype)
-    return unsigned[position], (unsigned != cells)[position]
-
-
 def _look_up(cells: np.ndarray, keys: Keys) -> np.ndarray:
     position, distinct = pd.factorize(cells)
     return np.array([*(keys.get(cell, 0) for cell in distinct.tolist()), 0])[position]
@@ -160,9 +152,8 @@ def _list(keys: Keys) -> str:
 
 def _endpoints(data: Dataset, cmt: np.ndarray, by_dvid: Keys, by_cmt: Keys) -> np.ndarray:
     observed, only_one = data.is_observation, max(by_dvid.values()) == 1
-    dvid = data.column("DVID").to_numpy() if data.has("DVID") else None
-    if dvid is not None and (0 in by_dvid or (pd.factorize(dvid[observed])[1] != 0).any()):
-        name, cells, keys = "DVID", dvid, by_dvid
+    if has_dvids(data, observed) or (data.has("DVID") and 0 in by_dvid):
+        name, cells, keys = "DVID", data.column("DVID").to_numpy(), by_dvid
     elif only_one and len(by_cmt) == 1 and len(pd.unique(cmt[observed & (cmt != 0)])) <= 1:
         # The model names no CMT, and the samples are all of one kind.
         return np.ones(data.n_records, int)

@@ -29,6 +29,9 @@ def check_ids(raw: Dataset, cells: pd.Series) -> None:
     if cells.dtype.kind in "iuf":
         return
     position, distinct = pd.factorize(cells, use_na_sentinel=False)
+    # Plain numbers, each typed one way, can have none of the faults below.
+    if raw.column("ID").dtype.kind in "iuf" and len(distinct) == raw.subject.max() + 1:
+        return
     typed = pd.Series([show(cell).strip() for cell in distinct.tolist()], dtype=object)
     present = raw.subject >= 0
 

@@ -1,8 +1,9 @@
 """Rows of cells as a table: which row is the header, and which rows are records."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,25 @@ COMMENTED = "commented out"
 REPEATED_HEADER = "repeating the header"
 # A spreadsheet's #N/A, #REF! or #DIV/0!, in any language, is a broken cell of a real record.
 _BROKEN_CELL = r"^#(N/?[A-Z]|[^\s!?]+[!?])$"
+_ROWS = pa.large_list(pa.large_string())
 _VALUE = re.compile(r"[-+]?\.?\d[\d.,:/eE+-]*|\.")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the caller said about a file."""
+
+    chosen: Choices
+    names: Sequence[str] | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+
+    def allow(self, source: str, *options: str) -> None:
+        for option in ("names", "sheet", "encoding", "delimiter", "decimal"):
+            if getattr(self, option) is not None and option not in options:
+                raise DataError(f"{source}: {option}= does not apply to this kind of data. Leave it out.")
 
 
 @dataclass(frozen=True)
@@ -61,12 +80,28 @@ def rank_header(cells: Sequence[str], chosen: Choices) -> tuple[bool, int]:
     return {"ID", "TIME"} <= roles, len(roles)
 
 
-def holds_values(cells: Sequence[str], width: int = 0) -> bool:
+def _holds_values(cells: Sequence[str], width: int = 0) -> bool:
     """Tell a record from a title, a comment or a header. With exactly `width` cells, one number will do."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     values = sum(bool(_VALUE.fullmatch(cell)) for cell in filled)
     enough = 1 if len(cells) == width else 2
     return values >= enough and not filled[0].startswith(("#", "C ", "TABLE"))
+
+
+def find_start(head: Sequence[Sequence[str]], layout: Layout, titles: Sequence[bool] = ()) -> int:
+    """Return the header's position or, where the names are given, the first record's."""
+    if layout.names is not None:
+        return next((i for i, cells in enumerate(head) if _holds_values(cells, len(layout.names))), 0)
+    ranks = [rank_header(cells, layout.chosen) for cells in head]
+    return max(
+        range(len(head)), key=lambda i: (ranks[i][0], not (titles and titles[i]), ranks[i][1]), default=0
+    )
+
+
+def gather(rows: Iterator[list[str]]) -> pa.Array:
+    # A few at a time, since millions of live Python lists cost memory and the collector's time.
+    chunks = [pa.array(chunk, _ROWS) for chunk in iter(lambda: list(islice(rows, 500)), [])]
+    return pa.chunked_array(chunks, _ROWS).combine_chunks()
 
 
 def from_rows(
@@ -75,14 +110,17 @@ def from_rows(
     """Return the records among `rows`, which are lists of text with these row `numbers`."""
     names = _header(header)
     for number, cells in enumerate(above, 1):
-        if len(cells) >= len(names) > 1 and holds_values(cells) and _VALUE.fullmatch(cells[1].strip()):
+        if len(cells) >= len(names) > 1 and _holds_values(cells) and _VALUE.fullmatch(cells[1].strip()):
             raise DataError(
                 f"{source}, row {number}: this record is above the header. "
                 "Move the header to the top, or start the row with # if it is a note."
             )
     flat, offsets = pc.utf8_trim_whitespace(rows.values), rows.offsets.to_numpy()
     starts, lengths = offsets[:-1], np.diff(offsets)
-    filled = np.append(0, np.cumsum(pc.binary_length(flat).to_numpy() > 0))
+    # How many cells with text come before each. Only equality is asked of it, so it may wrap round.
+    filled = np.zeros(len(flat) + 1, np.uint32)
+    np.minimum(pc.binary_length(flat).to_numpy(), 1, out=filled[1:], casting="unsafe")
+    np.cumsum(filled, out=filled)
     empty = filled[offsets[1:]] == filled[starts]
 
     first = flat.take(starts)
@@ -109,7 +147,7 @@ def from_rows(
             names = names[1:]  # the C only hides the header from NONMEM
 
     keep, width = ~(empty | commented | titles), len(names)
-    wrong = keep & ((lengths < width) | (filled[offsets[1:]] > filled[starts + np.minimum(lengths, width)]))
+    wrong = keep & ((lengths < width) | (filled[offsets[1:]] != filled[starts + np.minimum(lengths, width)]))
     for row in np.flatnonzero(wrong)[:1]:
         raise DataError(
             f"{source}, row {numbers[row]}: it has {lengths[row]} cells but the header has {width}. Give "

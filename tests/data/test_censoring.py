@@ -45,6 +45,14 @@ def test_a_limit_for_each_endpoint():
     assert found == [[2, 0], [5, 1], [-3, 0]]
 
 
+@pytest.mark.parametrize("dvid", [{}, {"DVID": 0}, {"DVID": np.nan}])
+def test_cmt_tells_the_endpoints_apart_where_dvid_does_not_and_whatever_its_sign(dvid):
+    columns = {"DV": [2, 2, 2], "CMT": [1, 3, -3], **dvid}
+    assert samples({"lloq": {1: 1, 3: 5}}, **columns) == [[2, 0], [5, 1], [5, 1]]
+    with pytest.raises(ps.DataError, match=r"several endpoints \(CMT 1, 3\)"):
+        samples({"lloq": 5}, **columns)
+
+
 def test_marks_count_on_observations_only():
     data = ps.read_dataset(
         pd.DataFrame(

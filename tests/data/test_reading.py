@@ -75,13 +75,18 @@ def test_spaces_in_labels_between_tabs_part_nothing(read):
     assert (records["Dose group"][0], records["AMT"][0]) == ("Group 2", 5)
 
 
-def test_encodings(read):
-    text = "ID,TIME,SITE\n1,0,Zürich €\n"
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
-        for stated in (None, encoding.removesuffix("-sig")):
-            assert read(text.encode(encoding), encoding=stated).records["SITE"][0] == "Zürich €"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_letters_survive_each_encoding(read, encoding):
+    for stated in (None, encoding.removesuffix("-sig")):
+        data = read("ID\tTIME\tConc (µg/L)\nMüller €\t0.5\t1\n".encode(encoding), encoding=stated)
+        assert (data.ids.tolist(), data.units) == (["Müller €"], {"DV": "µg/L"})
+
+
+def test_a_stated_encoding_is_used_or_refused(read):
+    content = "ID,TIME\nЖил,0\n".encode("cp1251")
+    assert read(content, encoding="cp1251").ids.tolist() == ["Жил"]
     with pytest.raises(ps.DataError, match="is not in utf-8"):
-        read(text.encode("cp1252"), encoding="utf-8")
+        read(content, encoding="utf-8")
 
 
 @pytest.mark.parametrize("option", [{"encoding": "hex"}, {"where": "(DV > 0 or AMT > 0"}])
@@ -310,18 +315,8 @@ def test_ways_to_write_a_number(read, cells, options, amount):
     assert read(f"ID,TIME,AMT\n1,{cells}\n", **options).doses["AMT"].tolist() == [amount]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
-def test_letters_survive_each_encoding(read, encoding):
-    data = read("ID\tTIME\tConc (µg/L)\nMüller\t0.5\t1\n".encode(encoding))
-    assert (data.ids.tolist(), data.units) == (["Müller"], {"DV": "µg/L"})
-
-
 def test_a_first_record_of_mostly_text_is_no_title(read):
     assert read("S1,0,BLQ,x\nS1,1,2,y\n", names="ID TIME DV NOTE", lloq=1).n_observations == 2
-
-
-def test_a_stated_encoding(read):
-    assert read("ID,TIME\nЖил,0\n".encode("cp1251"), encoding="cp1251").ids.tolist() == ["Жил"]
 
 
 def test_a_role_can_be_declined_for_good(read):

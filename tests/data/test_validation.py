@@ -90,9 +90,10 @@ def test_censoring_counts_only_on_observations():
     assert ps.read_dataset(with_row({"DV": 1}).assign(CENS=1)).records["CENS"].tolist() == [0, 0, 1]
 
 
-def test_a_second_analyte_needs_dvid():
+@pytest.mark.parametrize("no_help", [{}, {"DVID": 0}, {"CMT": [2, -2]}])
+def test_a_second_analyte_needs_dvid(no_help):
     with pytest.raises(ps.DataError, match=r"row 1 .*columns={'DVID': 'PARAMCD'}"):
-        ps.read_dataset(pd.DataFrame({"ID": 1, "TIME": 1, "DV": 2, "PARAMCD": ["DRUG", "METAB"]}))
+        ps.read_dataset(pd.DataFrame({"ID": 1, "TIME": 1, "DV": 2, "PARAMCD": ["DRUG", "METAB"], **no_help}))
 
 
 def test_an_amount_that_is_filled_down_gives_no_further_dose():
