@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
+from pysciml.data.columns import MEASUREMENT_COLUMNS
 from pysciml.errors import ModelError, suggest
 from pysciml.language.expression import (
     CLOCKS,
@@ -11,6 +12,7 @@ from pysciml.language.expression import (
     TIME_AFTER_DOSE,
     Expression,
     Operand,
+    as_level,
     as_number,
     names_in,
 )
@@ -94,11 +96,9 @@ class ModelBuilder:
             missing: The value for a subject who has none: a number, a level, or an expression of covariates.
         """
         levels = tuple(levels)
-        if len(set(levels)) < len(levels):
-            raise ModelError(f"The levels of {column} repeat. List each once.")
-        if str(column).upper() == "DV":
+        if str(column).upper() in MEASUREMENT_COLUMNS:
             raise ModelError(
-                "DV cannot be a covariate, or a prediction would see its own measurement. "
+                f"{column.upper()} cannot be a covariate, or a prediction would see its own measurement. "
                 "Copy what you need, such as a baseline, into a column of its own."
             )
         if column in self._covariates:
@@ -106,11 +106,7 @@ class ModelBuilder:
                 raise ModelError(f"Covariate {column} is declared twice. Give its options the first time.")
             return self._symbols[column]
         if isinstance(missing, str) or (levels and missing is not None):
-            if isinstance(missing, Expression) or missing not in levels:
-                raise ModelError(
-                    f"missing={missing!r} is not a level of {column}. {suggest(missing, levels)}"
-                )
-            missing = Expression("define", (as_number(levels.index(missing)),), repr(missing))
+            missing = as_level(missing, levels, column)
         fill = None if missing is None else as_number(missing)
         if fill is not None and names_in(fill) - self._covariates.keys():
             raise ModelError(f"The missing value of {column} can use only numbers and other covariates.")
@@ -188,15 +184,8 @@ class ModelBuilder:
         """
         if len(self._compartments) == MAX_STATES:
             raise ModelError(f"A model can have at most {MAX_STATES} compartments.")
-        if zero_order and duration is None:
-            raise ModelError(f"Compartment {name} is zero_order, so it needs a duration.")
-        given = {
-            "initial": initial,
-            "lag": lag,
-            "bioavailability": bioavailability,
-            "duration": duration,
-            "rate": rate,
-        }
+        given = {"initial": initial, "lag": lag, "bioavailability": bioavailability}
+        given |= {"duration": duration, "rate": rate}
         options = {option: as_number(value) for option, value in given.items() if value is not None}
         for option, expression in options.items():
             self._require_constant(f"The {option} of {name}", expression)
@@ -256,10 +245,6 @@ class ModelBuilder:
         DVID, CMT picks it by `name` or `cmt`.
         """
         _check_name(name)
-        if not isinstance(error, ErrorModel):
-            raise ModelError(
-                f"The error of {name} must be ps.Additive, ps.Proportional, ps.Combined or ps.LogNormal."
-            )
         dvid = len(self._endpoints) + 1 if dvid is None else dvid
         for other in self._endpoints.values():
             if {other.name, other.dvid} & {name, dvid} or {other.name, other.cmt} & ({name, cmt} - {None}):
@@ -284,11 +269,6 @@ class ModelBuilder:
             raise ModelError(f"{self._name} needs at least one m.compartment and one m.observe.")
         for name in self._compartments.keys() - self._derivatives.keys():
             raise ModelError(f"Compartment {name} has no equation. Add m.ode({name}, ...).")
-        for parameter in self._parameters.values():
-            if parameter.iov_sd is not None and self._occasions is None:
-                raise ModelError(
-                    f"{parameter.name} has an iov_sd. Say what an occasion is with m.occasions(column)."
-                )
         return Model(
             self._name,
             tuple(self._parameters.values()),

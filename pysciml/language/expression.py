@@ -60,11 +60,7 @@ class Expression:
                     f"{self} is compared with text. List its levels: m.covariate(..., levels=[...])."
                 )
             return Expression(symbol, (as_number(self), as_number(other)))
-        if isinstance(other, Expression) or other not in self.levels:
-            raise ModelError(f"{other!r} is not a level of {self}. {suggest(other, self.levels)}")
-        return Expression(
-            symbol, (self, Expression("define", (as_number(self.levels.index(other)),), repr(other)))
-        )
+        return Expression(symbol, (self, as_level(other, self.levels, str(self))))
 
     def __neg__(self) -> "Expression":
         return Expression("neg", (as_number(self),))
@@ -121,6 +117,13 @@ def as_number(operand: Operand) -> Expression:
     if not isinstance(operand, Real) or not math.isfinite(operand):
         raise ModelError(f"Equations take finite numbers and model quantities, not {operand!r}.")
     return Expression("number", label=float(operand))
+
+
+def as_level(level: "Operand | str | None", levels: tuple[str | float, ...], column: str) -> Expression:
+    """Return a categorical covariate's level, which prints as itself and counts as its position."""
+    if isinstance(level, Expression) or level not in levels:
+        raise ModelError(f"{level!r} is not a level of {column}. {suggest(level, levels)}")
+    return Expression("define", (as_number(levels.index(level)),), repr(level))
 
 
 def as_condition(operand: Operand) -> Expression:

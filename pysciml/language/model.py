@@ -12,7 +12,8 @@ from pysciml.errors import ModelError, suggest
 from pysciml.language.expression import Expression
 from pysciml.language.external import JuliaSystem
 from pysciml.language.network import Network
-from pysciml.language.residual import Combined, ErrorModel, Fixed, check_sd
+from pysciml.language.residual import ErrorModel, Fixed, check_sd
+from pysciml.language.summary import summarise
 
 Distribution = Literal["lognormal", "logitnormal", "normal"]
 _RANGES = {"lognormal": (0, math.inf), "logitnormal": (0, 1), "normal": (-math.inf, math.inf)}
@@ -56,6 +57,10 @@ class Covariate:
     carry_forward: bool
     missing: Expression | None
 
+    def __post_init__(self) -> None:
+        if len(set(self.levels)) < len(self.levels):
+            raise ModelError(f"The levels of {self.name} repeat. List each once.")
+
 
 @dataclass(frozen=True, eq=False)
 class Compartment:
@@ -64,6 +69,10 @@ class Compartment:
     options: Mapping[str, Expression]  # any of initial, lag, bioavailability, duration and rate
     zero_order: bool
     on: bool
+
+    def __post_init__(self) -> None:
+        if self.zero_order and "duration" not in self.options:
+            raise ModelError(f"Compartment {self.name} is zero_order, so it needs a duration.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +83,12 @@ class Endpoint:
     dvid: int | str
     cmt: int | str | None
     unit: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.error, ErrorModel):
+            raise ModelError(
+                f"The error of {self.name} must be ps.Additive, ps.Proportional, ps.Combined or ps.LogNormal."
+            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,6 +109,11 @@ class Model:
     julia: JuliaSystem | None = None
 
     def __post_init__(self) -> None:
+        for parameter in self.parameters:
+            if parameter.iov_sd is not None and self.occasions is None:
+                raise ModelError(
+                    f"{parameter.name} has an iov_sd. Say what an occasion is with m.occasions(column)."
+                )
         for (a, b), correlation in self.correlations.items():
             if not isinstance(correlation, Real) or not -1 < float(correlation) < 1:
                 raise ModelError(f"corr({a},{b}) is {correlation!r}. Use a number between -1 and 1.")
@@ -166,66 +186,4 @@ class Model:
         )
 
     def __repr__(self) -> str:
-        units = [
-            f"{what} in {unit}"
-            for what, unit in (("time", self.time_unit), ("doses", self.dose_unit))
-            if unit
-        ]
-        weights = set(self.network_weights)
-        sections = {
-            "Parameters": [_describe_parameter(p) for p in self.parameters if p.name not in weights]
-            + [f"corr({a},{b}) = {_describe_value(r)}" for (a, b), r in self.correlations.items()],
-            "Covariates": [_describe_covariate(covariate) for covariate in self.covariates]
-            + ([f"{self.occasions} marks occasions"] if self.occasions else []),
-            "Definitions": [f"{definition} = {definition.operands[0]}" for definition in self.definitions],
-            "Networks": [
-                f"{n.output}: hidden units {list(n.hidden)}, {n.size} weights" for n in self.networks
-            ],
-            "Julia": [_describe_julia(self.julia)] if self.julia else [],
-            "Compartments": [f"{i}: {_describe_compartment(c)}" for i, c in enumerate(self.compartments, 1)],
-            "Endpoints": [f"{e.dvid}: {_describe_endpoint(e)}" for e in self.endpoints],
-        }
-        lines = [f"Model {self.name}" + (f" ({', '.join(units)})" if units else "")]
-        for title, entries in sections.items():
-            lines += [title, *(f"  {entry}" for entry in entries)] if entries else []
-        return "\n".join(lines)
-
-
-def _describe_value(value: float, unit: str = "") -> str:
-    return f"{value:.6g} {unit}".rstrip() + (" (fixed)" if isinstance(value, Fixed) else "")
-
-
-def _describe_parameter(parameter: Parameter) -> str:
-    spread = [f"{kind} {_describe_value(sd)}" for kind, sd in parameter.sds.items()]
-    value = f"{parameter.name} = {_describe_value(parameter.value, parameter.unit)}"
-    return ", ".join([value, parameter.distribution, *spread]) if spread else value
-
-
-def _describe_covariate(covariate: Covariate) -> str:
-    notes = [f"one of {list(covariate.levels)}"] if covariate.levels else []
-    notes += ["carried forward"] if covariate.carry_forward else []
-    notes += [f"{covariate.missing} if missing"] if covariate.missing is not None else []
-    return ", ".join([covariate.name, *notes])
-
-
-def _describe_julia(system: JuliaSystem) -> str:
-    origin = f" from {system.file}" if system.file else ""
-    return f"{system.function}(du, u, p, t){origin}, with p = {list(system.parameters)}"
-
-
-def _describe_compartment(compartment: Compartment) -> str:
-    notes = [f"{option} = {expression}" for option, expression in compartment.options.items()]
-    notes += ["zero order"] * compartment.zero_order + ["starts off"] * (not compartment.on)
-    return f"d({compartment.name})/dt = {compartment.derivative}" + (
-        f"    [{', '.join(notes)}]" if notes else ""
-    )
-
-
-def _describe_endpoint(endpoint: Endpoint) -> str:
-    adds_sds = isinstance(endpoint.error, Combined) and endpoint.error.add_sds
-    error = (" plus " if adds_sds else " and ").join(
-        f"{part} {_describe_value(sd)}" for part, sd in endpoint.error.sds.items()
-    )
-    unit = f" in {endpoint.unit}" if endpoint.unit else ""
-    cmt = "" if endpoint.cmt is None else f"CMT {endpoint.cmt}, "
-    return f"{endpoint.name} = {endpoint.prediction}{unit}    [{cmt}error SD: {error}]"
+        return summarise(self)

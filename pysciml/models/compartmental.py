@@ -8,6 +8,7 @@ from pysciml.language.builder import ModelBuilder, model
 from pysciml.language.expression import Expression
 from pysciml.language.model import Model
 from pysciml.language.residual import Combined, ErrorModel
+from pysciml.limits import check_whole
 
 Absorption = Literal["bolus", "infusion", "first_order", "zero_order", "transit"]
 
@@ -45,8 +46,7 @@ def compartmental(
         raise ModelError(
             f"There is no absorption {absorption!r}. {suggest(absorption, get_args(Absorption))}"
         )
-    if not isinstance(transits, int) or transits < 1:
-        raise ModelError(f"transits is {transits!r}. Use a whole number, 1 or more.")
+    check_whole("transits", transits, 1, error=ModelError)
     names = ["CL", "V", "Q2", "V2", "Q3", "V3"][: 2 * compartments]
     names += {"first_order": ["KA"], "zero_order": ["DURATION"], "transit": ["KA", "MTT"]}.get(absorption, [])
     names += ["TLAG"] * lag

@@ -34,6 +34,7 @@ def build(extra=lambda m, q: None, rate=lambda m, q: -q.k * q.x):
         (lambda m, q: m.parameter("A", 1, iov_sd=0.1), "m.occasions"),
         (lambda m, q: m.covariate("SEX", carry_forward=True), "declared twice"),
         (lambda m, q: m.covariate("dv"), "DV cannot be a covariate"),
+        (lambda m, q: m.covariate("CENS"), "CENS cannot be a covariate"),
         (lambda m, q: m.covariate("ARM", levels=[1, 1]), "levels of ARM repeat"),
         (lambda m, q: m.covariate("ARM", levels=[1, 2], missing=3), "not a level of ARM"),
         (lambda m, q: m.covariate("WT", missing=q.k), "only numbers and other covariates"),
