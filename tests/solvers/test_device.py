@@ -145,7 +145,7 @@ def test_a_fit_is_the_cpus_and_needs_no_device_afterwards(request, device, metho
     )
     if device.type != "cuda":
         assert operations["_fused_adam_"]
-        assert bool(operations["linalg_matrix_exp"]) == (engine == "torch")
+        assert bool(operations["exp2_"]) == (engine == "torch")
     assert_allclose(actual.training["loss"], expected.training["loss"], rtol=1e-6)
     assert_allclose(actual.estimates["estimate"], expected.estimates["estimate"], rtol=1e-4)
 

@@ -26,7 +26,10 @@ EXPRESSIONS = [
 def test_a_program_gives_its_expressions_values():
     draws = torch.from_numpy(np.random.default_rng(0).uniform(0.2, 2, (4, 50)))
     values, program = dict(zip("xypq", draws, strict=True)), Program(EXPRESSIONS, [x, y], draws.device)
-    results = program.bind(program.constants(values, 50))([values["x"], values["y"]])
+    results = draws.new_zeros(len(EXPRESSIONS), 50).unbind()
+    seldom, always = program.bind(program.constants(values, 50), [values["x"], values["y"]], results)
+    for call in seldom + always:
+        call()
     for expression, result in zip(EXPRESSIONS, results, strict=True):
         assert_allclose(result, evaluate(expression, values).expand(50), rtol=1e-12, equal_nan=False)
 

@@ -7,7 +7,7 @@ import torch
 
 from pysciml.data.schedule import TIE
 from pysciml.solvers.interface import Failure
-from pysciml.solvers.pytorch.rows import Rows, not_negative
+from pysciml.solvers.pytorch.rows import DOSING, Rows
 
 # An infusion this short, relative to its start time, would lose its amount to rounding: it is a bolus.
 _SHORTEST_INFUSION = 1e-11
@@ -68,7 +68,13 @@ class Trains:
         return np.unique(self.compartment[(self.duration > 0).cpu().numpy()])
 
     def target(self, n_states: int) -> torch.Tensor:
-        return torch.eye(n_states, dtype=torch.float64, device=self.time.device)[self.compartment]
+        """Return [state, train], with 1 in the compartment dosed."""
+        return torch.eye(n_states, dtype=torch.float64, device=self.time.device)[:, self.compartment]
+
+
+def not_negative(span: torch.Tensor) -> torch.Tensor:
+    """Events that tie can leave a span just under zero; its derivatives still count."""
+    return span - span.detach().clamp(max=0)
 
 
 def prescribe(rows: Rows) -> Trains:
@@ -79,10 +85,9 @@ def prescribe(rows: Rows) -> Trains:
     time, given, coded, timed, interval = (
         rows.tensor(records[field].copy()) for field in ("time", "amount", "rate", "duration", "interval")
     )
-    lag, bioavailability, duration, rate = (
-        rows.option(name, row)[np.arange(len(row)), compartment]
-        for name in ("lag", "bioavailability", "duration", "rate")
-    )
+    options = rows.evaluate([each for name in DOSING for each in rows.system.options[name]], row)
+    options = options[..., 0].unflatten(0, (len(DOSING), -1))
+    lag, bioavailability, duration, rate = options[:, compartment, np.arange(len(row))]
     duration = torch.where(coded == -2, duration.where(timed == 0, timed), 1)
     rate = torch.where(coded == -1, rate, coded.where(coded > 0, 1))
     faults = {

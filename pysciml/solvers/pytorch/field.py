@@ -1,9 +1,7 @@
 """The right-hand side that is stepped: the model's equations and, for derivatives, their sensitivities'."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
-import numpy as np
 import sympy
 import torch
 
@@ -11,8 +9,6 @@ from pysciml.language.expression import CLOCKS
 from pysciml.language.symbolic import differentiate
 from pysciml.language.system import System
 from pysciml.solvers.pytorch.program import Program
-
-Slopes = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 _ELAPSED = sympy.Dummy("elapsed")
 _slope = lru_cache(maxsize=4096)(differentiate)
@@ -44,44 +40,65 @@ class Field:
         self.n_states, self.directions, self.device = len(states), directions, device
         self.width = 1 if directions is None else 1 + len(states) + len(directions)
         inflows = {sympy.Symbol(inflow_name(i)): i for i in infused}
-        terms = dict(zip(range(0, len(states) * self.width, self.width), system.derivatives, strict=True))
+        terms = {(0, i): rate for i, rate in enumerate(system.derivatives)}
         for inflow, i in inflows.items():
-            terms[i * self.width] += inflow
+            terms[0, i] += inflow
         for column, symbol in enumerate(map(sympy.Symbol, directions or ()), 1 + len(states)):
             for i, rate in enumerate(system.derivatives):
                 if rate.has(symbol) or inflows.get(symbol) == i:
-                    terms[i * self.width + column] = (
-                        sympy.S.One if symbol in inflows else _slope(rate, symbol)
-                    )
+                    terms[column, i] = sympy.S.One if symbol in inflows else _slope(rate, symbol)
         jacobian = {} if directions is None else system.jacobian
-        self._cells, self._entries = torch.tensor(list(terms), device=device), list(jacobian)
+        self.cells, self.entries = list(terms), list(jacobian)
 
         renamed = {clock: clock + _ELAPSED for clock in map(sympy.Symbol, CLOCKS)}
         renamed |= {switch.flag: sympy.Symbol(flag_name(k)) for k, switch in enumerate(system.switches)}
         expressions = [term.xreplace(renamed) for term in (*terms.values(), *jacobian.values())]
+        self.has_clock = any(expression.has(_ELAPSED) for expression in expressions)
         self.program = Program(expressions, [*states, _ELAPSED], device)
 
-    def bind(self, constants: torch.Tensor, off: np.ndarray) -> Slopes:
-        """Return the slopes [lane, state * width] as a function of the time elapsed and those columns."""
-        run, n, width = self.program.bind(constants), self.n_states, self.width
-        still = torch.from_numpy(off.repeat(width, 1)).to(self.device) if off.any() else None
 
-        def slopes(elapsed: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            if width == 1:
-                result = torch.stack(run((*y.unbind(1), elapsed)), 1)
-            else:
-                # With the lanes last, every operation runs along contiguous memory.
-                columns = y.T.contiguous().view(n, width, -1)
-                values = run((*columns[:, 0].unbind(), elapsed))
-                total = torch.zeros_like(columns)
-                sums, sensitivities = total[:, 1:].unbind(), columns[:, 1:].unbind()
-                for (i, j), entry in zip(self._entries, values[len(self._cells) :], strict=True):
-                    sums[i].addcmul_(sensitivities[j], entry)
-                terms = torch.stack(values[: len(self._cells)])
-                result = total.view(n * width, -1).index_add_(0, self._cells, terms).T
-            return result if still is None else result.masked_fill_(still, 0)
+class Slopes:
+    """A field in memory of its own. Its `calls` write the slopes at `point` and `elapsed` into `result`.
 
-        return slopes
+    Those are [column, state, lane]. The constants are the program's, and `off` is [state, lane] or None.
+    """
+
+    def __init__(self, field: Field, constants: torch.Tensor, off: torch.Tensor | None) -> None:
+        n, count, self._constants, self._off = field.n_states, constants.shape[1], constants, off
+        self.point, self.result, forcing = constants.new_zeros(3, field.width, n, count)
+        self.elapsed, jacobian = (
+            constants.new_zeros(count),
+            constants.new_zeros(n * (field.width > 1), n, count),
+        )
+        outputs = [(forcing if column else self.result)[column, i] for column, i in field.cells]
+        outputs += [jacobian[j, i] for i, j in field.entries]
+        self._seldom, self.calls = field.program.bind(constants, [*self.point[0], self.elapsed], outputs)
+        for j, slopes in enumerate(jacobian):
+            # The first sum starts from the forcing. The others pass over the states that j does not reach.
+            reached = [i for i, source in field.entries if source == j] if j else [0, n - 1]
+            if reached:
+                band = slice(min(reached), max(reached) + 1)
+                total, moved = self.result[1:, band], self.point[1:, j, None]
+                self.calls.append(
+                    partial(torch.addcmul, total if j else forcing[1:], slopes[band], moved, out=total)
+                )
+        if off is not None:
+            self.calls.append(partial(self.result.masked_fill_, off, 0))
+        self.load(constants, off)
+
+    def load(self, constants: torch.Tensor, off: torch.Tensor | None) -> None:
+        self._constants.copy_(constants)
+        if self._off is not None and off is not None:
+            self._off.copy_(off)
+        for call in self._seldom:
+            call()
+
+    def __call__(self, elapsed: torch.Tensor, point: torch.Tensor) -> torch.Tensor:
+        self.elapsed.copy_(elapsed)
+        self.point.copy_(point)
+        for call in self.calls:
+            call()
+        return self.result
 
 
 field_of = lru_cache(maxsize=64)(Field)

@@ -11,7 +11,6 @@ import torch
 
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure
-from pysciml.solvers.pytorch.rows import apply
 
 # For some of the problems and their amounts: the amounts a cycle later, their Jacobian, and any Failure.
 Cycle = Callable[[np.ndarray, torch.Tensor], tuple[torch.Tensor, torch.Tensor, np.ndarray]]
@@ -35,7 +34,7 @@ class FixedPoint(NamedTuple):
         response, remembered = summed * (1 - 1 / _HORIZON), summed / _HORIZON
         for _ in range(5):  # 32 horizons on end forget even the slowest baseline that can settle
             response, remembered = response + remembered @ response, remembered @ remembered
-        return apply(response, pushed) + apply(remembered, baseline)
+        return _apply(response, pushed) + _apply(remembered, baseline)
 
 
 def find_fixed_point(cycle: Cycle, baseline: torch.Tensor, settings: Settings) -> FixedPoint:
@@ -54,7 +53,7 @@ def find_fixed_point(cycle: Cycle, baseline: torch.Tensor, settings: Settings) -
         # While the amounts multiply, look no further than they take to double.
         growth = torch.linalg.eigvals(jacobian.nan_to_num(0, 0, 0)).abs().amax(1)
         step, newton = (
-            apply(_sum_of_powers(jacobian * (growth**-2).clamp(max=1 - 1 / cycles)[:, None, None]), gain)
+            _apply(_sum_of_powers(jacobian * (growth**-2).clamp(max=1 - 1 / cycles)[:, None, None]), gain)
             for cycles in (ahead, torch.full_like(ahead, _HORIZON))
         )
 
@@ -89,6 +88,10 @@ def find_fixed_point(cycle: Cycle, baseline: torch.Tensor, settings: Settings) -
         if not len(unsettled):
             break
     return found
+
+
+def _apply(matrix: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
+    return (matrix @ vector[..., None])[..., 0]
 
 
 def _sum_of_powers(matrices: torch.Tensor) -> torch.Tensor:

@@ -1,17 +1,19 @@
 """Expressions as a flat list of torch operations, for evaluating thousands of times without autograd."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 
 import sympy
 import torch
 
-from pysciml.language.symbolic import TO_TORCH, Where, as_quotient
+from pysciml.language.symbolic import TO_TORCH, Softplus, Where, as_quotient
 from pysciml.solvers.pytorch.rows import stack
 
 Operation = Callable[..., torch.Tensor]
-Evaluator = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
+Call = Callable[[], torch.Tensor]
 
 _OPERATIONS: dict[type, Operation] = TO_TORCH | {Where: torch.where, sympy.Pow: torch.pow}
+_JOINS: dict[type, Operation] = {sympy.And: torch.logical_and, sympy.Or: torch.logical_or}
 _FUSED: dict[Operation, Operation] = {torch.mul: torch.addcmul, torch.div: torch.addcdiv}
 
 
@@ -32,22 +34,24 @@ class Program:
         """Return the parts that do not move, as [constant, count]."""
         if not self._constants:
             return torch.zeros(0, count, dtype=torch.float64, device=self._device)
-        return stack(self._constants.values(), values, count, self._device).T.contiguous()
+        return stack(list(self._constants.values()), values, (count,), self._device)
 
-    def bind(self, constants: torch.Tensor) -> Evaluator:
-        """Return the expressions as a function of the moving symbols."""
-        slots = [constants] * self._size
-        for slot, constant in zip(self._constants, constants.unbind(), strict=True):
-            slots[slot] = constant
-        read = slots.__getitem__
-
-        def run(moving: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-            slots[: len(moving)] = moving
-            for slot, operation, operands in self._steps:
-                slots[slot] = operation(*map(read, operands))
-            return list(map(read, self._outputs))
-
-        return run
+    def bind(
+        self, constants: torch.Tensor, moving: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]
+    ) -> tuple[list[Call], list[Call]]:
+        """Return the calls that fill the outputs: once the constants have changed, and once anything has."""
+        slots = dict(enumerate(moving)) | dict(zip(self._constants, constants.unbind(), strict=True))
+        homes = dict(zip(self._outputs, outputs, strict=True))
+        seldom: list[Call] = []
+        always: list[Call] = []
+        for slot, operation, operands in self._steps:
+            call = partial(operation, *(slots[operand] for operand in operands))
+            slots[slot] = homes[slot] if slot in homes else call()
+            always.append(partial(call, out=slots[slot]))
+        for slot, output in zip(self._outputs, outputs, strict=True):
+            if slots[slot] is not output:
+                (seldom if slot in self._constants else always).append(partial(output.copy_, slots[slot]))
+        return seldom, always
 
     def _slot(self, part: sympy.Basic) -> int:
         if part not in self._slots:
@@ -57,7 +61,7 @@ class Program:
     def _translate(self, part: sympy.Basic) -> int:
         if not part.has(*self._moving):
             if not isinstance(part, sympy.Expr):
-                return self._emit(torch.Tensor.bool, self._slot(Where(part, 1, 0)))
+                return self._emit(torch.ne, self._slot(Where(part, 1, 0)), self._slot(sympy.S.Zero))
             self._constants[self._size] = part
             self._size += 1
             return self._size - 1
@@ -74,7 +78,12 @@ class Program:
             return total
         if _is_product(part):
             return self._emit(*self._halves(part))
-        return self._emit(_OPERATIONS[type(part)], *map(self._slot, part.args))
+        operands = list(map(self._slot, part.args))
+        if isinstance(part, Softplus):
+            return self._emit(torch.logaddexp, *operands, self._slot(sympy.S.Zero))
+        if type(part) in _JOINS:
+            return reduce(partial(self._emit, _JOINS[type(part)]), operands)
+        return self._emit(_OPERATIONS[type(part)], *operands)
 
     def _halves(self, product: sympy.Expr) -> tuple[Operation, int, int]:
         constant, rest = product.as_independent(*self._moving, as_Add=False)

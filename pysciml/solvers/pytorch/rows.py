@@ -1,6 +1,8 @@
-"""A batch laid out flat: one row for each record of each member and draw."""
+"""A batch laid out flat: one row for each record of each job."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import sympy
@@ -12,13 +14,17 @@ from pysciml.language.symbolic import evaluate
 from pysciml.language.system import System
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure, Input, Variation
+from pysciml.solvers.pytorch.matrices import pick
+
+DOSING = ("lag", "bioavailability", "duration", "rate")
 
 
 class Rows:
-    """Evaluates the model at any rows, and notes which jobs (a member and a draw) fail.
+    """Evaluates the model at any rows, and notes what fails.
 
-    Each run of `copies` draws has the same values, and derivatives in different directions. What the records
-    say, and every index, stays in NumPy. Whatever depends on the inputs is on `device`.
+    In exact propagation, draws that are dosed alike share their events: a job is then a member, with a lane
+    for each draw. Otherwise a job is a member's draw, with one lane. What the records say, and every index,
+    stays in NumPy. Whatever depends on the inputs is on `device`.
     """
 
     def __init__(
@@ -28,58 +34,104 @@ class Rows:
         batch: Batch,
         inputs: Mapping[str, Input],
         draws: int,
-        copies: int,
         device: torch.device,
+        *,
+        first_order: bool,
     ) -> None:
-        self.settings, self.copies, self.device = settings, copies, device
-        self.system, self.schedule, self._draws = system, batch.schedule, draws
-        first, stop, _ = np.repeat(batch.spans, draws, axis=0).T
+        self.system, self.settings, self.schedule = system, settings, batch.schedule
+        self.device, self.first_order = device, first_order
+        dosing = [inputs[name].values for name in names_in(*(e for o in DOSING for e in system.options[o]))]
+        alike = not any(varies(values) or values.shape[1:2] > (1,) for values in dosing)
+        self.lanes = draws if alike and settings.algorithm == "exact" else 1
+        self._members, self._jobs_each = len(batch), draws // self.lanes
+        first, stop, _ = np.repeat(batch.spans, self._jobs_each, axis=0).T
         self.job, position = ragged(stop - first)
         self.record = first[self.job] + position
-        self.records = batch.schedule.records[self.record]
+        self.records = batch.schedule.records.take(self.record)
         self.restarts = (position == 0) | self.records["reset"]
-        self.failures = np.zeros((len(first), 2), np.int64)
-        self._inputs = {name: self._by_row(inputs[name]) for name in system.inputs}
+        self.failures = np.zeros((len(first), self.lanes, 2), np.int64)
+        self._inputs = {name: self._lay_out(inputs[name]) for name in system.inputs}
         self.carried = {name for name in system.inputs if inputs[name].variation == Variation.PREVIOUS_VALUE}
 
-    def _by_row(self, source: Input) -> torch.Tensor:
-        member, draw = np.divmod(self.job, self._draws)
-        # While linearising, values by record have a draw axis too.
-        values = source.values[:, None] if source.values.dim() == 1 else source.values
-        first = self.record if source.axis == "record" else member % len(values)
-        values = values[first, draw % values.shape[1]]
-        if source.axis == "occasion" and source.groups is not None:
-            values = values[np.arange(len(values)), source.groups[self.record]]
-        if values.requires_grad:
-            # Jobs share nothing, so a failed one's NaN goes no further than its own inputs.
-            failures, job, device = self.failures, self.job, self.device
+    def _lay_out(self, source: Input) -> tuple[torch.Tensor, np.ndarray]:
+        """Return the values as [entry, lane or 1], and each row's entry."""
+        values, jobs = source.values, np.arange(len(self.failures))
+        if source.axis == "record":
+            values, entry, jobs = pick(values, self.record)[:, None], np.arange(len(self.job)), self.job
+            if not varies(values):
+                same = (values[1:, 0] == values[:-1, 0]).cpu().numpy()
+                entry[1:] = np.maximum.accumulate(entry[1:] * ~same)
+        else:
+            if self._jobs_each > 1 or len(values) < self._members:
+                draws = self._jobs_each if self.lanes == 1 else values.shape[1]
+                values = values.expand(self._members, draws, *values.shape[2:])
+                values = values.reshape(len(jobs), draws // self._jobs_each, *values.shape[2:])
+            entry = self.job
+            if source.axis == "occasion" and source.groups is not None:
+                entry, jobs = (
+                    entry * values.shape[2] + source.groups[self.record],
+                    jobs.repeat(values.shape[2]),
+                )
+                values = values.mT.flatten(0, 1)
+        if varies(values):
+            # Draws share nothing, so a failed one's NaN goes no further than its own inputs.
+            values, failures, device = values.expand(-1, self.lanes), self.failures[..., 0], self.device
             values.register_hook(
                 lambda g: (
-                    g if g is None else g.masked_fill(torch.from_numpy(failures[job, 0] != 0).to(device), 0)
+                    g.masked_fill(torch.from_numpy(failures[jobs] != 0).to(device), 0)
+                    if g is not None and failures.any()
+                    else g
                 )
             )
-        return values
+        return values, entry
 
     def tensor(self, array: ArrayLike) -> torch.Tensor:
         return torch.from_numpy(np.asarray(array)).to(self.device)
 
-    def inputs(self, rows: np.ndarray, *, arriving: bool = False) -> dict[str, torch.Tensor]:
-        """Return the inputs at the rows or, if `arriving`, on the way to them."""
-        before = rows - (arriving & ~self.restarts[rows])
+    def entries(self, name: str, rows: np.ndarray, *, arriving: bool = False) -> np.ndarray:
+        """Number an input's values at the rows or, if `arriving`, on the way to them."""
+        carried = arriving and name in self.carried
+        return self._inputs[name][1][rows - ~self.restarts[rows] if carried else rows]
+
+    def inputs(
+        self, expressions: Iterable[sympy.Expr], rows: np.ndarray, *, arriving: bool = False
+    ) -> dict[str, torch.Tensor]:
+        """Return the inputs that the expressions use, as [row, lane or 1]."""
         return {
-            name: values[before if name in self.carried else rows] for name, values in self._inputs.items()
+            name: pick(self._inputs[name][0], self.entries(name, rows, arriving=arriving))
+            for name in names_in(*expressions)
+            if name in self._inputs
         }
 
-    def option(self, name: str, rows: np.ndarray) -> torch.Tensor:
-        """Return each compartment's initial amount, lag or the like, as [row, state]."""
-        return stack(self.system.options[name], self.inputs(rows), len(rows), self.device)
+    def evaluate(
+        self, expressions: Sequence[sympy.Expr], rows: np.ndarray, *, arriving: bool = False
+    ) -> torch.Tensor:
+        """Return [expression, row, lane or 1]."""
+        values = self.inputs(expressions, rows, arriving=arriving)
+        lanes = max((value.shape[1] for value in values.values()), default=1)
+        return stack(expressions, values, (len(rows), lanes), self.device)
 
     def fail(self, rows: np.ndarray, where: torch.Tensor | np.ndarray, failure: Failure) -> None:
-        """Note a failure at these rows, unless their jobs have failed at or before them."""
-        for row in np.unique(rows[where.cpu().numpy() if isinstance(where, torch.Tensor) else where]):
-            known, record = self.failures[self.job[row]]
-            if known == Failure.SOLVED or self.record[row] < record:
-                self.failures[self.job[row]] = failure, self.record[row]
+        """Note a failure `where` [row] or [row, lane], unless that draw has failed at or before the row."""
+        where = where.cpu().numpy() if isinstance(where, torch.Tensor) else where
+        if not where.any():
+            return
+        at, lane = np.broadcast_to(where.reshape(len(rows), -1), (len(rows), self.lanes)).nonzero()
+        job, record = self.job[rows[at]], self.record[rows[at]]
+        known, since = self.failures.transpose(2, 0, 1)
+        new = (known[job, lane] == Failure.SOLVED) | (record < since[job, lane])
+        cells = job[new], lane[new]
+        known[cells], since[cells] = failure, record[new]
+        np.minimum.at(since, cells, record[new])
+
+    def finite(self, rows: np.ndarray, values: torch.Tensor) -> torch.Tensor:
+        """Fail wherever any of the values [any, row, lane] is not finite, and return them with 0 there."""
+        # A sum is far quicker than a test of each value, and nearly always settles it.
+        if math.isfinite(values.detach().sum()):
+            return values
+        broken = ~values.isfinite().all(0)
+        self.fail(rows, broken, Failure.NOT_FINITE)
+        return values.masked_fill(broken, 0)
 
     def fail_as(self, rows: np.ndarray, failures: np.ndarray) -> None:
         """As `fail`, with each row's own failure, if any."""
@@ -87,29 +139,20 @@ class Rows:
             self.fail(rows, failures == failure, Failure(failure))
 
 
+@lru_cache(maxsize=1024)
+def names_in(*expressions: sympy.Expr) -> tuple[str, ...]:
+    return tuple(sorted({symbol.name for expression in expressions for symbol in expression.free_symbols}))
+
+
 def stack(
-    expressions: Iterable[sympy.Expr], values: Mapping[str, torch.Tensor], count: int, device: torch.device
+    expressions: Sequence[sympy.Expr],
+    values: Mapping[str, torch.Tensor],
+    shape: tuple[int, ...],
+    device: torch.device,
 ) -> torch.Tensor:
-    return torch.stack([evaluate(expression, values, device).expand(count) for expression in expressions], 1)
+    results = {each: evaluate(each, values, device).expand(shape) for each in dict.fromkeys(expressions)}
+    return torch.stack([results[each] for each in expressions])
 
 
-def not_negative(span: torch.Tensor) -> torch.Tensor:
-    """Events that tie can leave a span just under zero; its derivatives still count."""
-    return span - span.detach().clamp(max=0)
-
-
-def apply(matrix: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
-    return (matrix @ vector[..., None])[..., 0]
-
-
-def scan(decay: torch.Tensor, gain: torch.Tensor, lengths: np.ndarray) -> torch.Tensor:
-    """Run ``x = decay x + gain`` along chains of these lengths, where x is a matrix that starts at 0."""
-    chain, step = ragged(lengths)
-    # Longest first, so that finished chains drop off the end.
-    order = np.lexsort((chain, -lengths[chain], step))
-    sizes = np.bincount(step).tolist()
-    x, amounts = gain.new_zeros(sizes[0], *gain.shape[1:]), []
-    for matrix, vector in zip(decay[order].split(sizes), gain[order].split(sizes), strict=True):
-        x = torch.baddbmm(vector, matrix, x[: len(vector)])
-        amounts.append(x)
-    return torch.cat(amounts)[np.argsort(order)]
+def varies(value: torch.Tensor) -> bool:
+    return value.requires_grad and torch.is_grad_enabled()

@@ -8,8 +8,9 @@ import torch
 from pysciml.language.expression import TIME, TIME_AFTER_DOSE
 from pysciml.language.symbolic import evaluate
 from pysciml.solvers.interface import Failure
+from pysciml.solvers.pytorch.dosing import not_negative
 from pysciml.solvers.pytorch.field import flag_name, inflow_name
-from pysciml.solvers.pytorch.rows import Rows, not_negative
+from pysciml.solvers.pytorch.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,8 @@ class Segments:
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.unique(self.chain, return_counts=True)[1]
+        counts = np.bincount(self.chain)
+        return counts[counts > 0]
 
     @property
     def span(self) -> torch.Tensor:
@@ -44,9 +46,16 @@ class Segments:
         return self.values | {TIME: self.start, TIME_AFTER_DOSE: self.start - self.dosed_at}
 
 
-def inflows(infusion: torch.Tensor, infused: np.ndarray) -> dict[str, torch.Tensor]:
-    """Return the `infused` compartments' rates [segment, state] as values."""
-    return {inflow_name(state): infusion[:, state] for state in infused}
+def values_at(
+    rows: Rows, at: np.ndarray, infusion: torch.Tensor, infused: np.ndarray, *, arriving: bool = False
+) -> dict[str, torch.Tensor]:
+    """Return the inputs that move the amounts, and the `infused` compartments' rates."""
+    system = rows.system
+    inputs = rows.inputs(
+        [*system.derivatives, *(switch.moment for switch in system.switches)], at, arriving=arriving
+    )
+    inflows = {inflow_name(state): infusion[:, state] for state in infused}
+    return {name: values[:, 0] for name, values in inputs.items()} | inflows
 
 
 def split_at_switches(rows: Rows, segments: Segments) -> tuple[Segments, np.ndarray]:

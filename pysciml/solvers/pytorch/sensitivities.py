@@ -6,73 +6,70 @@ Autograd never sees a step, so memory does not grow with their number, and deriv
 from typing import Any
 
 import numpy as np
-import sympy
 import torch
-from torch.autograd import forward_ad
 
 from pysciml.language.expression import CLOCKS, TIME
-from pysciml.solvers.pytorch.field import field_of, inflow_name
-from pysciml.solvers.pytorch.rows import Rows, apply, scan
+from pysciml.solvers.pytorch.field import Field, Slopes, field_of, inflow_name
+from pysciml.solvers.pytorch.matrices import apply, pick, scan
+from pysciml.solvers.pytorch.rows import Rows, names_in, varies
 from pysciml.solvers.pytorch.segments import Segments, split_at_switches
-from pysciml.solvers.pytorch.stepping import Walk, walk
+from pysciml.solvers.pytorch.walking import Walk, walk
 
 
 def advance(rows: Rows, segments: Segments) -> torch.Tensor:
     """Return the amounts [segment, state] after each segment. A chain that cannot be solved fails its job."""
     pieces, last = split_at_switches(rows, segments)
     inputs, span, n = pieces.inputs, pieces.span, len(rows.system.states)
-    used = {symbol.name for rate in rows.system.derivatives for symbol in rate.free_symbols}
-    used |= set(map(inflow_name, range(n)))
+    used = {*names_in(*rows.system.derivatives), *map(inflow_name, range(n))}
     moves = {name: change(value) for name, value in inputs.items() if name in used and varies(value)}
-    clocks = [clock for clock in CLOCKS if any(r.has(sympy.Symbol(clock)) for r in rows.system.derivatives)]
-    if not (moves or varies(span) or varies(pieces.added)):
-        walked = _walk(rows, pieces, None)
-        rows.fail_as(pieces.row, walked.failures)
-        return _amounts(rows, pieces, walked)[last]
-
+    wanted = bool(moves) or varies(span) or varies(pieces.added)
     # Moving every clock at once needs no column, which is as well: a Weibull rate has no slope at its start.
+    clocks = [clock for clock in CLOCKS if clock in used]
     shift = moves.pop(clocks[-1], None) if clocks else None
     if shift is not None and len(clocks) > 1:
         moves[TIME] = change(inputs[TIME]) - shift
-    walked = _walk(rows, pieces, tuple(moves))
+    walked = walk(rows.system, _field(rows, pieces, tuple(moves) if wanted else None), pieces, rows.settings)
     rows.fail_as(pieces.row, walked.failures)
-    transition = walked.columns[..., 1 : 1 + n]
-    first, final = (slope.nan_to_num(0, 0, 0) for slope in (walked.first_slope, walked.last_slope))
-    gain = final * change(span)[:, None]
+    amounts = _amounts(rows, pieces, walked)
+    if not wanted:
+        return pick(amounts, last)
+
+    columns = walked.columns.transpose(0, 1).masked_fill(rows.tensor(~pieces.kept), 0)
+    transition, gain = columns[:, 1 : 1 + n], change(pieces.added).T
     if moves:
-        gain = gain + apply(walked.columns[..., 1 + n :], torch.stack(list(moves.values()), 1))
+        gain = gain + apply(columns[:, 1 + n :], torch.stack(list(moves.values())))
+    if varies(span) or shift is not None:
+        final = _slope(rows, pieces, span, walked.columns[0])
+        gain = gain + final * change(span)
     if shift is not None:
-        gain = gain + (final - apply(transition, first)) * shift[:, None]
-    dropped = rows.tensor(~pieces.kept)[:, None]
-    gain = gain.masked_fill(dropped, 0) + change(pieces.added)
-    moved = scan(transition.masked_fill(dropped[..., None], 0), gain[..., None], pieces.lengths)[..., 0]
-    return (_amounts(rows, pieces, walked) + moved)[last]
+        starts = rows.tensor(np.diff(pieces.chain, prepend=-1) > 0)
+        first = _slope(rows, pieces, torch.zeros_like(span), amounts.roll(1, 0).T.masked_fill(starts, 0))
+        gain = gain + (final - apply(transition, first)) * shift
+    moved = scan(transition[..., None], np.arange(len(span)), gain[..., None], pieces.lengths)
+    return pick(amounts + moved[..., 0].T, last)
 
 
 def try_chains(rows: Rows, segments: Segments) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
     """Return each chain's final amounts, their Jacobian in what its first segment adds, and its failure."""
-    pieces = split_at_switches(rows, segments)[0]
-    walked, lengths, n = _walk(rows, pieces, ()), pieces.lengths, len(rows.system.states)
-    final = np.cumsum(lengths) - 1
-    seeds = torch.zeros(len(pieces.row), n, n, dtype=torch.float64, device=rows.device)
-    seeds[final + 1 - lengths] = torch.eye(n, dtype=torch.float64, device=rows.device)
-    jacobian = scan(walked.columns[..., 1:], seeds, lengths)[final]
-    return (
-        _amounts(rows, pieces, walked)[final],
-        jacobian,
-        np.maximum.reduceat(walked.failures, final + 1 - lengths),
-    )
-
-
-def varies(value: torch.Tensor) -> bool:
-    return (value.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(
-        value
-    ).tangent is not None
+    pieces, n = split_at_switches(rows, segments)[0], len(rows.system.states)
+    walked, lengths = walk(rows.system, _field(rows, pieces, ()), pieces, rows.settings), pieces.lengths
+    first = np.cumsum(lengths) - lengths
+    seeds = walked.columns.new_zeros(n, len(pieces.row), n)
+    seeds[:, first] = torch.eye(n, dtype=torch.float64, device=rows.device)[:, None]
+    transition = walked.columns[1:].transpose(0, 1)[..., None]
+    jacobian = scan(transition, np.arange(len(pieces.row)), seeds, lengths).transpose(0, 1)
+    final = first + lengths - 1
+    return _amounts(rows, pieces, walked)[final], jacobian[final], np.maximum.reduceat(walked.failures, first)
 
 
 def change(value: torch.Tensor) -> torch.Tensor:
     """Return zeros with the value's first derivatives."""
     return _Change.apply(value)
+
+
+def only_once(amounts: torch.Tensor) -> torch.Tensor:
+    """Return the amounts, which refuse a second derivative since it would be wrong."""
+    return _Once.apply(amounts)
 
 
 class _Change(torch.autograd.Function):
@@ -81,29 +78,36 @@ class _Change(torch.autograd.Function):
         return torch.zeros_like(value)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *cotangents: torch.Tensor) -> torch.Tensor:
         return cotangents[0]
 
+
+class _Once(torch.autograd.Function):
     @staticmethod
-    def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
-        return tangents[0].clone()
+    def forward(ctx: Any, value: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(value)
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> torch.Tensor:
+        # The value is passed too, or nothing would be refused where the cotangent is constant.
+        refusing = torch.autograd.function.once_differentiable(lambda _, cotangent, value: cotangent)
+        return refusing(ctx, cotangents[0], ctx.saved_tensors[0])
 
 
 def _amounts(rows: Rows, pieces: Segments, walked: Walk) -> torch.Tensor:
-    dropped = rows.tensor(~pieces.kept)[:, None]
-    return walked.columns[..., 0].masked_fill(dropped, 0) + pieces.added.detach()
+    return walked.columns[0].T.masked_fill(rows.tensor(~pieces.kept)[:, None], 0) + pieces.added.detach()
 
 
-def _walk(rows: Rows, pieces: Segments, directions: tuple[str, ...] | None) -> Walk:
+def _field(rows: Rows, pieces: Segments, directions: tuple[str, ...] | None) -> Field:
     infused = tuple(state for state in range(len(rows.system.states)) if inflow_name(state) in pieces.values)
-    field = field_of(rows.system, infused, directions, rows.device)
-    if rows.copies == 1:
-        return walk(rows.system, field, pieces, rows.settings)
-    # A job's copies differ only in their derivatives, so the first is stepped for all that are alike.
-    job = rows.job[pieces.row]
-    sizes = np.bincount(job)
-    first, twin = np.cumsum(sizes) - sizes, job - job % rows.copies
-    twin = np.where(sizes[twin] == sizes[job], twin, job)
-    own, source = np.unique(np.arange(len(job)) - first[job] + first[twin], return_inverse=True)
-    return Walk._make(part[source] for part in walk(rows.system, field, pieces.take(own), rows.settings))
+    return field_of(rows.system, infused, directions, rows.device)
+
+
+@torch.no_grad()
+def _slope(rows: Rows, pieces: Segments, elapsed: torch.Tensor, amounts: torch.Tensor) -> torch.Tensor:
+    """Return the rates [state, segment] this far into each segment, or 0 where its amounts are dropped."""
+    field, off = _field(rows, pieces, None), rows.tensor(pieces.off.T)
+    slopes = Slopes(field, field.program.constants(pieces.inputs, len(elapsed)), off)
+    rates = slopes(elapsed, amounts.masked_fill(off, 0))[0]
+    return rates.nan_to_num(0, 0, 0).masked_fill(rows.tensor(~pieces.kept), 0)
