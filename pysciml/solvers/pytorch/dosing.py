@@ -1,13 +1,14 @@
 """Dose rows with their own lag and bioavailability."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from pysciml.data.schedule import TIE
 from pysciml.solvers.interface import Failure
-from pysciml.solvers.pytorch.rows import DOSING, Rows
+from pysciml.solvers.pytorch.indexing import pick, take_each
+from pysciml.solvers.pytorch.rows import Rows, dosing_options
 
 # An infusion this short, relative to its start time, would lose its amount to rounding: it is a bolus.
 _SHORTEST_INFUSION = 1e-11
@@ -30,7 +31,7 @@ class Trains:
     rate: torch.Tensor
 
     def take(self, which: np.ndarray) -> "Trains":
-        return Trains(*(getattr(self, field.name)[which] for field in fields(self)))
+        return Trains(**take_each(vars(self), which))
 
     @property
     def slack(self) -> torch.Tensor:
@@ -80,14 +81,16 @@ def not_negative(span: torch.Tensor) -> torch.Tensor:
 def prescribe(rows: Rows) -> Trains:
     """Return the dose rows' trains. A dose that cannot be given fails its job."""
     row = np.flatnonzero(rows.records["dose"])
-    records = rows.records[row]
+    records = rows.records.take(row)
     compartment = records["compartment"].astype(np.int64) - 1
     time, given, coded, timed, interval = (
         rows.tensor(records[field].copy()) for field in ("time", "amount", "rate", "duration", "interval")
     )
-    options = rows.evaluate([each for name in DOSING for each in rows.system.options[name]], row)
-    options = options[..., 0].unflatten(0, (len(DOSING), -1))
-    lag, bioavailability, duration, rate = options[:, compartment, np.arange(len(row))]
+    options = rows.evaluate(dosing_options(rows.system), row)
+    dosed = compartment * len(row) + np.arange(len(row))
+    lag, bioavailability, duration, rate = pick(
+        options.view(4, len(rows.system.states) * len(row)), dosed, 1
+    ).unbind()
     duration = torch.where(coded == -2, duration.where(timed == 0, timed), 1)
     rate = torch.where(coded == -1, rate, coded.where(coded > 0, 1))
     faults = {
@@ -112,7 +115,10 @@ def prescribe(rows: Rows) -> Trains:
     bolus = (coded == 0) | (too_short & ~endless)
     duration, rate = duration.masked_fill(bolus, 0), rate.masked_fill(bolus, 0)
     faults[Failure.TOO_MANY_CYCLES] = steady & (start - time + duration > _MAX_CYCLES_PENDING * interval)
-    for failure, where in faults.items():
-        rows.fail(row, where, failure)
     trains = Trains(row, compartment, last, time, start, interval, amount, duration, rate)
-    return trains.take(np.flatnonzero(~torch.stack(list(faults.values())).any(0).cpu().numpy()))
+    broken = torch.stack(list(faults.values())).cpu().numpy()
+    if not broken.any():
+        return trains
+    for failure, where in zip(faults, broken, strict=True):
+        rows.fail(row, where, failure)
+    return trains.take(np.flatnonzero(~broken.any(0)))

@@ -14,12 +14,12 @@ from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure, Input, Solution
 from pysciml.solvers.pytorch.dosing import Trains, prescribe
 from pysciml.solvers.pytorch.events import Events, order_events
-from pysciml.solvers.pytorch.matrices import pick
-from pysciml.solvers.pytorch.rows import Rows, names_in, stack
+from pysciml.solvers.pytorch.indexing import pick
+from pysciml.solvers.pytorch.rows import Rows, dosing_options, names_in, stack
 
 # Members are solved in parts of about this many numbers, to bound memory. Stepping keeps no graph, and
 # costs nearly as much for a small part as for a large one.
-_ENTRIES_AT_ONCE = {"exact": 2_000_000, "explicit": 8_000_000}
+_ENTRIES_AT_ONCE = {"exact": 2_000_000, "explicit": 12_000_000}
 
 Inputs = Mapping[str, Input]
 
@@ -30,6 +30,7 @@ class TorchEngine:
     def __init__(self, system: System, settings: Settings, device: torch.device) -> None:
         self._system, self._settings, self._device = system, settings, device
         self.algorithm, self.remark = settings.algorithm, ""
+        self._planned: tuple[Batch, Trains, Events] | None = None
 
     def solve(self, batch: Batch, inputs: Inputs, draws: int) -> Solution:
         return _join(
@@ -57,6 +58,7 @@ class TorchEngine:
         for members in parts:
             yield batch.take(members), {name: source.take(members) for name, source in inputs.items()}
 
+    @torch.inference_mode(False)
     @torch.enable_grad()
     def _linearise(
         self, batch: Batch, inputs: Inputs, draws: int, names: Sequence[str]
@@ -89,8 +91,7 @@ class TorchEngine:
             nothing = torch.zeros(0, draws, dtype=torch.float64, device=self._device)
             return Solution(nothing, np.zeros((len(batch), draws, 2), np.int64))
         rows = Rows(self._system, self._settings, batch, inputs, draws, self._device, first_order=first_order)
-        trains = prescribe(rows)
-        events = order_events(rows, trains)
+        trains, events = self._plan(batch, rows)
         predictions = _predict(rows, events, _amounts_after_rows(rows, trains, events))
         if rows.lanes < draws:
             first = batch.spans[batch.owner, 2] * draws + batch.position
@@ -102,6 +103,17 @@ class TorchEngine:
                 rows.tensor(failures[batch.owner, :, 0] != Failure.SOLVED), 1
             )
         return Solution(predictions, failures)
+
+    def _plan(self, batch: Batch, rows: Rows) -> tuple[Trains, Events]:
+        """Where no input moves a dose, the latest batch's events serve for it again."""
+        planned = self._planned
+        if planned and planned[0] is batch and len(planned[2].of_row) == len(rows.job):
+            return planned[1:]
+        trains = prescribe(rows)
+        events = order_events(rows, trains)
+        if not (names_in(*dosing_options(self._system)) or rows.failures.any() or trains.time.is_inference()):
+            self._planned = batch, trains, events
+        return trains, events
 
 
 def _join(parts: list[Solution]) -> Solution:

@@ -8,6 +8,7 @@ import torch
 from pysciml.data.schedule import TIE, ragged
 from pysciml.errors import SolveError
 from pysciml.solvers.pytorch.dosing import Trains
+from pysciml.solvers.pytorch.indexing import inverse, pick
 from pysciml.solvers.pytorch.rows import Rows
 
 MAX_DOSES = 2_000_000
@@ -33,39 +34,41 @@ def order_events(rows: Rows, trains: Trains) -> Events:
     n_rows, n_states = len(rows.job), len(rows.system.states)
     time = rows.tensor(rows.records["time"].copy())
     final = _final_row(rows, trains)
-    train, number, past = _expand(rows, trains, time[final])
+    train, number, past = _expand(rows, trains, final, pick(time, final))
     doses, final = trains.take(train), final[train]
     arrival = doses.start + rows.tensor(number) * doses.interval
     infused = np.flatnonzero((doses.duration > 0).cpu().numpy())
     tie = TIE * arrival.detach().abs() + doses.slack
 
     # The steady-state amounts hold all that came before their row, and nothing after the final row counts.
-    end = (arrival + doses.duration)[infused]
-    end = torch.where(end > (time[final] + tie)[infused], time[final][infused], end)
-    end = torch.where(end < doses.time[infused], doses.time[infused], end)
+    end, horizon = arrival + doses.duration, pick(time, final)
+    end = torch.where(end > horizon + tie, horizon, end)
+    end = pick(torch.where(end < doses.time, doses.time, end), infused)
     arrival = torch.where(rows.tensor(past), doses.time, arrival)
     moment, dose = torch.cat([arrival, end]), np.concatenate([np.arange(len(train)), infused])
 
     # As in NONMEM, a lagged or additional dose due just at a row's time comes before the row.
     period = np.cumsum(rows.restarts)
-    due = period[doses.row[dose]] + 1j * (moment.detach() - tie[dose]).cpu().numpy()
+    due = period[doses.row[dose]] + 1j * (moment.detach() - pick(tie, dose)).cpu().numpy()
     before = np.clip(
         np.searchsorted(period + 1j * rows.records["time"], due), doses.row[dose] + 1, final[dose]
     )
 
     row, moment = np.concatenate([before, np.arange(n_rows)]), torch.cat([moment, time])
     order = np.lexsort((moment.detach().cpu().numpy(), np.arange(len(row)) >= len(dose), row))
-    of_arrival, of_end, of_row = np.split(np.argsort(order), [len(train), len(dose)])
+    of_arrival, of_end, of_row = np.split(inverse(order), [len(train), len(dose)])
     previous, kept = np.arange(len(row)) - 1, np.ones(len(row), bool)
     previous[of_row[rows.restarts]] += 1
     kept[of_row[rows.restarts | (rows.records["steady"] == 1)]] = False
     # What ties with a row is at the row's very time, so that no clock runs backwards.
-    moment = (moment - (moment.detach() - time[row]).clamp(min=0))[order]
+    moment = pick(moment - (moment.detach() - pick(time, row)).clamp(min=0), order)
     dosed_at = _dosed_at(rows, trains, moment, of_row, of_arrival[~past])
 
     def into_compartments(events: np.ndarray, which: np.ndarray, values: torch.Tensor) -> torch.Tensor:
         cells = rows.tensor(events * n_states + doses.compartment[which])
-        return values.new_zeros(len(row) * n_states).index_add(0, cells, values[which]).view(-1, n_states)
+        return (
+            values.new_zeros(len(row) * n_states).index_add_(0, cells, pick(values, which)).view(-1, n_states)
+        )
 
     # Summed interval by interval: a running total would leave a trickle after the last infusion.
     running, step = ragged(np.maximum(of_end - of_arrival[infused], 0))
@@ -86,14 +89,16 @@ def _final_row(rows: Rows, trains: Trains) -> np.ndarray:
     )
 
 
-def _expand(rows: Rows, trains: Trains, horizon: torch.Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _expand(
+    rows: Rows, trains: Trains, final: np.ndarray, horizon: torch.Tensor
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each dose's train and number, and whether it arrived within the steady state before its row."""
     start, steady = trains.start.detach(), rows.records["steady"][trains.row] > 0
     reached = (horizon - start + TIE * horizon.abs() + trains.slack) / trains.interval
     last = np.minimum(trains.last, reached.floor().cpu().numpy())
-    oldest = trains.latest - trains.overlap + (trains.duration == 0).double()
-    first = np.where(steady, oldest.cpu().numpy(), 0)
-    counts = np.maximum(last - first + 1, 0) * (_final_row(rows, trains) > trains.row)
+    latest = trains.latest.cpu().numpy()
+    first = np.where(steady, latest - (trains.overlap - (trains.duration == 0).double()).cpu().numpy(), 0)
+    counts = np.maximum(last - first + 1, 0) * (final > trains.row)
     if counts.sum() > MAX_DOSES:
         where = rows.schedule.data.locate(rows.record[trains.row[counts.argmax()]])
         raise SolveError(
@@ -101,7 +106,7 @@ def _expand(rows: Rows, trains: Trains, horizon: torch.Tensor) -> tuple[np.ndarr
         )
     train, position = ragged(counts.astype(np.int64))
     number = first[train] + position
-    return train, number, steady[train] & (number <= trains.latest.cpu().numpy()[train])
+    return train, number, steady[train] & (number <= latest[train])
 
 
 def _dosed_at(
@@ -112,7 +117,7 @@ def _dosed_at(
     starts = np.concatenate([of_row[rows.restarts], of_row[steady.row], arrivals])
     latest = np.zeros(len(moment), np.int64)
     latest[starts] = starts
-    return origin[np.maximum.accumulate(latest)]
+    return pick(origin, np.maximum.accumulate(latest))
 
 
 def _switched_off(
@@ -120,6 +125,8 @@ def _switched_off(
 ) -> np.ndarray:
     records = rows.records
     switch = np.zeros((count, len(rows.system.states)), np.int8)
+    if not (any(rows.system.starts_off) or (records["switch"] < 0).any()):
+        return switch < 0
     switch[of_row[rows.restarts]] = np.where(rows.system.starts_off, -1, 1)
     by_row = np.where(records["steady"] > 0, 1, records["switch"])
     switch[of_row[by_row != 0], records["compartment"][by_row != 0] - 1] = by_row[by_row != 0]

@@ -10,7 +10,8 @@ import torch
 from pysciml.solvers.interface import Failure
 from pysciml.solvers.pytorch.dosing import Trains, not_negative
 from pysciml.solvers.pytorch.events import Events
-from pysciml.solvers.pytorch.matrices import apply, matrix_exp, norm, pick, product, scan
+from pysciml.solvers.pytorch.indexing import inverse, pick
+from pysciml.solvers.pytorch.matrices import apply, matrix_exp, norm, product, scan
 from pysciml.solvers.pytorch.rows import Rows, names_in, varies
 
 # Rounding error grows with the rate matrix's norm times the time. Past this it reaches the fourth digit.
@@ -118,9 +119,7 @@ def _distinct(kind: np.ndarray, span: torch.Tensor, infusion: torch.Tensor) -> t
     keys = (kind, *infusion.detach().cpu().numpy().T, span.detach().cpu().numpy())
     order = np.lexsort(keys)
     new = np.append(True, np.any([np.diff(key[order]) != 0 for key in keys], 0))
-    flow = np.empty_like(order)
-    flow[order] = np.cumsum(new) - 1
-    return order[new], flow
+    return order[new], (np.cumsum(new) - 1)[inverse(order)]
 
 
 def _equations(

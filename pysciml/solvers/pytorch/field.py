@@ -24,30 +24,34 @@ def flag_name(switch: int) -> str:
 
 
 class Field:
-    """Each state has `width` columns: its amount and, unless `directions` is None, its derivatives.
+    """Each state has `width` columns: its amount, and then its derivatives.
 
-    Those are in each starting amount, and then in each direction. A clock's value is that at the start.
+    With `restarts`, those begin anew in every segment, and the first are in each starting amount. The rest
+    are in the directions. A clock's value is that at the segment's start.
     """
 
     def __init__(
         self,
         system: System,
         infused: tuple[int, ...],
-        directions: tuple[str, ...] | None,
+        directions: tuple[str, ...],
+        restarts: bool,
         device: torch.device,
     ) -> None:
         states = list(map(sympy.Symbol, system.states))
-        self.n_states, self.directions, self.device = len(states), directions, device
-        self.width = 1 if directions is None else 1 + len(states) + len(directions)
+        self.n_states, self.restarts, self.device = len(states), restarts, device
+        self.directions = dict(enumerate(directions, 1 + restarts * len(states)))  # by column
+        self.width = 1 + restarts * len(states) + len(directions)
         inflows = {sympy.Symbol(inflow_name(i)): i for i in infused}
         terms = {(0, i): rate for i, rate in enumerate(system.derivatives)}
         for inflow, i in inflows.items():
             terms[0, i] += inflow
-        for column, symbol in enumerate(map(sympy.Symbol, directions or ()), 1 + len(states)):
+        for column, name in self.directions.items():
+            symbol = sympy.Symbol(name)
             for i, rate in enumerate(system.derivatives):
                 if rate.has(symbol) or inflows.get(symbol) == i:
                     terms[column, i] = sympy.S.One if symbol in inflows else _slope(rate, symbol)
-        jacobian = {} if directions is None else system.jacobian
+        jacobian = system.jacobian if self.width > 1 else {}
         self.cells, self.entries = list(terms), list(jacobian)
 
         renamed = {clock: clock + _ELAPSED for clock in map(sympy.Symbol, CLOCKS)}

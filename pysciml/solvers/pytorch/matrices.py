@@ -4,25 +4,21 @@ That is several times faster than PyTorch's batched products, which take one sma
 """
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from pysciml.data.schedule import ragged
+from pysciml.solvers.pytorch.indexing import inverse, pick
 
 # Past this many states, a batched product is the faster.
 _SMALL = 12
 # Exponentials are taken in parts of about this many numbers, which stay in a processor's cache.
-_ENTRIES_AT_ONCE = 40_000
-# Up to this norm, 16 terms of Taylor's series leave only rounding error, in the derivative too.
-_TAYLOR_NORM = 0.5
+_ENTRIES_AT_ONCE = 120_000
+# Up to this norm, Taylor's series of degree 16 leaves only rounding error, in the derivative too.
+_TAYLOR_NORM = 0.7
 _LONGEST_CHAIN_IN_ONE_STEP = 8
-
-
-def pick(values: torch.Tensor, which: np.ndarray, dim: int = 0) -> torch.Tensor:
-    return values.index_select(dim, torch.from_numpy(which).to(values.device))
 
 
 def apply(matrix: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
@@ -51,10 +47,9 @@ def scan(decay: torch.Tensor, which: np.ndarray, gain: torch.Tensor, lengths: np
     step = ragged(lengths)[1]
     sizes = np.bincount(step)
     # Longest first, so that finished chains drop off the end.
-    rank = np.argsort(np.argsort(-lengths, kind="stable"))
+    rank = inverse(np.argsort(-lengths, kind="stable"))
     place = (np.cumsum(sizes) - sizes)[step] + rank.repeat(lengths)
-    order = np.empty_like(place)
-    order[place] = np.arange(len(place))
+    order = inverse(place)
     matrices = pick(decay, which[order], 2).split(sizes.tolist(), 2)
     x, *vectors = pick(gain, order, 1).split(sizes.tolist(), 1)
     amounts = [x]
@@ -124,14 +119,14 @@ def _scale_and_square(matrices: torch.Tensor) -> torch.Tensor:
     squarings = (norm(matrices[:, :n]) / _TAYLOR_NORM).log2_().ceil_().clamp_(min=fewest)
     first = matrices * squarings.neg().exp2_()
     second = times(first, first)
-    fourth = times(second, second)
-    # Paterson and Stockmeyer's scheme: a cubic in the fourth power, whose coefficients are cubics.
-    taylor = _taylor(matrices.device)
-    cubics = torch.tensordot(taylor[:, 1:], torch.stack([first, second, times(second, first)]), 1)
-    cubics.diagonal(dim1=1, dim2=2).add_(taylor[:, :1, None])
-    *others, result = cubics.unbind()
-    for cubic in reversed(others):
-        result = times(result, fourth).add_(cubic)
+    powers, fourth = (first, second, times(second, first)), times(second, second)
+    # Paterson and Stockmeyer's scheme: a quartic in the fourth power, whose coefficients are cubics.
+    result = fourth / math.factorial(16)
+    for lowest in (12, 8, 4, 0):
+        for degree, power in enumerate(powers, lowest + 1):
+            result.add_(power, alpha=1 / math.factorial(degree))
+        result.diagonal().add_(1 / math.factorial(lowest))
+        result = times(result, fourth) if lowest else result
 
     # Each matrix waits until only its own number of squarings is left. The smallest tend to come first.
     needed = np.maximum.accumulate(squarings.cpu().numpy())
@@ -140,8 +135,3 @@ def _scale_and_square(matrices: torch.Tensor) -> torch.Tensor:
         due = result[..., start:]
         due.lerp_(times(due, due), (squarings[start:] >= left).double())
     return result
-
-
-@cache
-def _taylor(device: torch.device) -> torch.Tensor:
-    return torch.tensor([1 / math.factorial(k) for k in range(16)], dtype=torch.float64).view(4, 4).to(device)

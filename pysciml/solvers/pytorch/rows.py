@@ -10,13 +10,11 @@ import torch
 from numpy.typing import ArrayLike
 
 from pysciml.data.schedule import Batch, ragged
-from pysciml.language.symbolic import evaluate
+from pysciml.language.symbolic import Where, evaluate
 from pysciml.language.system import System
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure, Input, Variation
-from pysciml.solvers.pytorch.matrices import pick
-
-DOSING = ("lag", "bioavailability", "duration", "rate")
+from pysciml.solvers.pytorch.indexing import pick
 
 
 class Rows:
@@ -40,7 +38,7 @@ class Rows:
     ) -> None:
         self.system, self.settings, self.schedule = system, settings, batch.schedule
         self.device, self.first_order = device, first_order
-        dosing = [inputs[name].values for name in names_in(*(e for o in DOSING for e in system.options[o]))]
+        dosing = [inputs[name].values for name in names_in(*dosing_options(system))]
         alike = not any(varies(values) or values.shape[1:2] > (1,) for values in dosing)
         self.lanes = draws if alike and settings.algorithm == "exact" else 1
         self._members, self._jobs_each = len(batch), draws // self.lanes
@@ -51,6 +49,7 @@ class Rows:
         self.restarts = (position == 0) | self.records["reset"]
         self.failures = np.zeros((len(first), self.lanes, 2), np.int64)
         self._inputs = {name: self._lay_out(inputs[name]) for name in system.inputs}
+        self.constant = {name for name in system.inputs if inputs[name].axis == "member"}
         self.carried = {name for name in system.inputs if inputs[name].variation == Variation.PREVIOUS_VALUE}
 
     def _lay_out(self, source: Input) -> tuple[torch.Tensor, np.ndarray]:
@@ -139,6 +138,11 @@ class Rows:
             self.fail(rows, failures == failure, Failure(failure))
 
 
+def dosing_options(system: System) -> list[sympy.Expr]:
+    """Return every compartment's lag, then every bioavailability, duration and rate."""
+    return [each for name in ("lag", "bioavailability", "duration", "rate") for each in system.options[name]]
+
+
 @lru_cache(maxsize=1024)
 def names_in(*expressions: sympy.Expr) -> tuple[str, ...]:
     return tuple(sorted({symbol.name for expression in expressions for symbol in expression.free_symbols}))
@@ -150,8 +154,20 @@ def stack(
     shape: tuple[int, ...],
     device: torch.device,
 ) -> torch.Tensor:
+    shared, expressions = _share(*expressions)
+    values = dict(values)
+    for symbol, part in shared:
+        values[symbol.name] = evaluate(part, values, device)
     results = {each: evaluate(each, values, device).expand(shape) for each in dict.fromkeys(expressions)}
     return torch.stack([results[each] for each in expressions])
+
+
+@lru_cache(maxsize=256)
+def _share(*expressions: sympy.Expr) -> tuple[list[tuple[sympy.Symbol, sympy.Expr]], list[sympy.Expr]]:
+    """Set common parts apart, unless there is a branch, which must keep its NaN to itself."""
+    if any(expression.has(Where) for expression in expressions):
+        return [], list(expressions)
+    return sympy.cse(expressions, sympy.numbered_symbols("\0shared"), order="none")
 
 
 def varies(value: torch.Tensor) -> bool:

@@ -10,6 +10,7 @@ from pysciml.language.symbolic import evaluate
 from pysciml.solvers.interface import Failure
 from pysciml.solvers.pytorch.dosing import not_negative
 from pysciml.solvers.pytorch.field import flag_name, inflow_name
+from pysciml.solvers.pytorch.indexing import inverse, take_each
 from pysciml.solvers.pytorch.rows import Rows
 
 
@@ -28,8 +29,8 @@ class Segments:
     added: torch.Tensor  # [segment, state]
 
     def take(self, which: np.ndarray) -> "Segments":
-        parts = {name: part[which] for name, part in vars(self).items() if name != "values"}
-        return Segments(**parts, values={name: value[which] for name, value in self.values.items()})
+        parts = {name: part for name, part in vars(self).items() if name != "values"}
+        return Segments(**take_each(parts, which), values=take_each(self.values, which))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -78,7 +79,7 @@ def split_at_switches(rows: Rows, segments: Segments) -> tuple[Segments, np.ndar
 
     whole, piece_end = np.concatenate([*cuts, np.arange(count)]), torch.cat([*ends, segments.end])
     order = np.lexsort((piece_end.detach().cpu().numpy(), whole))
-    *of_cuts, last = np.split(np.argsort(order), np.cumsum(list(map(len, cuts))))
+    *of_cuts, last = np.split(inverse(order), np.cumsum(list(map(len, cuts))))
     whole, piece_end = whole[order], piece_end[order]
     flags = {}
     for number, (cut, of_cut, before) in enumerate(zip(cuts, of_cuts, passed, strict=True)):

@@ -10,7 +10,8 @@ import torch
 
 from pysciml.language.expression import CLOCKS, TIME
 from pysciml.solvers.pytorch.field import Field, Slopes, field_of, inflow_name
-from pysciml.solvers.pytorch.matrices import apply, pick, scan
+from pysciml.solvers.pytorch.indexing import pick
+from pysciml.solvers.pytorch.matrices import apply, scan
 from pysciml.solvers.pytorch.rows import Rows, names_in, varies
 from pysciml.solvers.pytorch.segments import Segments, split_at_switches
 from pysciml.solvers.pytorch.walking import Walk, walk
@@ -22,22 +23,24 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
     inputs, span, n = pieces.inputs, pieces.span, len(rows.system.states)
     used = {*names_in(*rows.system.derivatives), *map(inflow_name, range(n))}
     moves = {name: change(value) for name, value in inputs.items() if name in used and varies(value)}
-    wanted = bool(moves) or varies(span) or varies(pieces.added)
+    # Where every direction holds along its whole chain, derivatives run on from one segment to the next.
+    restarts = varies(span) or varies(pieces.added) or not rows.constant.issuperset(moves)
     # Moving every clock at once needs no column, which is as well: a Weibull rate has no slope at its start.
     clocks = [clock for clock in CLOCKS if clock in used]
     shift = moves.pop(clocks[-1], None) if clocks else None
     if shift is not None and len(clocks) > 1:
         moves[TIME] = change(inputs[TIME]) - shift
-    walked = walk(rows.system, _field(rows, pieces, tuple(moves) if wanted else None), pieces, rows.settings)
+    walked = walk(rows.system, _field(rows, pieces, tuple(moves), restarts), pieces, rows.settings)
     rows.fail_as(pieces.row, walked.failures)
     amounts = _amounts(rows, pieces, walked)
-    if not wanted:
+    if not (moves or restarts):
         return pick(amounts, last)
 
     columns = walked.columns.transpose(0, 1).masked_fill(rows.tensor(~pieces.kept), 0)
-    transition, gain = columns[:, 1 : 1 + n], change(pieces.added).T
-    if moves:
-        gain = gain + apply(columns[:, 1 + n :], torch.stack(list(moves.values())))
+    gain = apply(columns[:, -len(moves) :], torch.stack(list(moves.values()))) if moves else 0
+    if not restarts:
+        return pick(amounts + gain.T, last)
+    transition, gain = columns[:, 1 : 1 + n], gain + change(pieces.added).T
     if varies(span) or shift is not None:
         final = _slope(rows, pieces, span, walked.columns[0])
         gain = gain + final * change(span)
@@ -52,7 +55,7 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
 def try_chains(rows: Rows, segments: Segments) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
     """Return each chain's final amounts, their Jacobian in what its first segment adds, and its failure."""
     pieces, n = split_at_switches(rows, segments)[0], len(rows.system.states)
-    walked, lengths = walk(rows.system, _field(rows, pieces, ()), pieces, rows.settings), pieces.lengths
+    walked, lengths = walk(rows.system, _field(rows, pieces, (), True), pieces, rows.settings), pieces.lengths
     first = np.cumsum(lengths) - lengths
     seeds = walked.columns.new_zeros(n, len(pieces.row), n)
     seeds[:, first] = torch.eye(n, dtype=torch.float64, device=rows.device)[:, None]
@@ -99,15 +102,15 @@ def _amounts(rows: Rows, pieces: Segments, walked: Walk) -> torch.Tensor:
     return walked.columns[0].T.masked_fill(rows.tensor(~pieces.kept)[:, None], 0) + pieces.added.detach()
 
 
-def _field(rows: Rows, pieces: Segments, directions: tuple[str, ...] | None) -> Field:
+def _field(rows: Rows, pieces: Segments, directions: tuple[str, ...], restarts: bool) -> Field:
     infused = tuple(state for state in range(len(rows.system.states)) if inflow_name(state) in pieces.values)
-    return field_of(rows.system, infused, directions, rows.device)
+    return field_of(rows.system, infused, directions, restarts, rows.device)
 
 
 @torch.no_grad()
 def _slope(rows: Rows, pieces: Segments, elapsed: torch.Tensor, amounts: torch.Tensor) -> torch.Tensor:
     """Return the rates [state, segment] this far into each segment, or 0 where its amounts are dropped."""
-    field, off = _field(rows, pieces, None), rows.tensor(pieces.off.T)
+    field, off = _field(rows, pieces, (), False), rows.tensor(pieces.off.T)
     slopes = Slopes(field, field.program.constants(pieces.inputs, len(elapsed)), off)
     rates = slopes(elapsed, amounts.masked_fill(off, 0))[0]
     return rates.nan_to_num(0, 0, 0).masked_fill(rows.tensor(~pieces.kept), 0)

@@ -5,7 +5,7 @@ The lanes' amounts stay on the device along a segment. Their clocks and step siz
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from pysciml.language.system import System
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure
 from pysciml.solvers.pytorch.field import Field
-from pysciml.solvers.pytorch.matrices import pick
+from pysciml.solvers.pytorch.indexing import pick, take_each
 from pysciml.solvers.pytorch.segments import Segments
 from pysciml.solvers.pytorch.stepper import ORDER, Stepper
 
@@ -44,14 +44,12 @@ class _Lanes:
     segment: np.ndarray
     final: np.ndarray  # the chain's last segment
     live: np.ndarray
+    span: np.ndarray  # of the segment, or 0 once the chain is finished
     elapsed: np.ndarray
     step: np.ndarray
     taken: np.ndarray  # steps in this segment
     stiff_rounds: np.ndarray
     met_nan: np.ndarray  # in this round
-
-    def take(self, which: np.ndarray) -> "_Lanes":
-        return _Lanes(*(getattr(self, field.name)[which] for field in fields(self)))
 
 
 def walk(system: System, field: Field, segments: Segments, settings: Settings) -> Walk:
@@ -69,7 +67,7 @@ class _Walker:
         count, lengths, values = len(segments.row), segments.lengths, segments.inputs
         self.constants = field.program.constants(values, count)
         self.off = segments.off if segments.off.any() else None
-        self.kept, self.added = segments.kept, segments.added.detach().cpu().numpy()
+        self.dropped, self.added = ~segments.kept, segments.added.detach().contiguous().cpu().numpy()
         self.span = segments.span.detach().cpu().numpy()
         self.covered = np.cumsum(self.span)
         self.since = values[TIME_AFTER_DOSE].detach().cpu().numpy()
@@ -87,6 +85,7 @@ class _Walker:
             final + 1 - lengths,
             final,
             live=np.ones(lanes, bool),
+            span=np.zeros(lanes),
             elapsed=np.zeros(lanes),
             step=np.full(lanes, np.inf),
             taken=np.zeros(lanes, np.int64),
@@ -94,7 +93,7 @@ class _Walker:
             met_nan=np.zeros(lanes, bool),
         )
         self._bind(*(self.constants.new_zeros(field.width, n, lanes) for n in (field.n_states, 1)))
-        self._enter(np.arange(lanes), np.zeros((lanes, field.n_states)))
+        self._enter(np.arange(lanes), np.zeros((field.width, field.n_states, lanes)))
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self.field.device)
@@ -110,7 +109,7 @@ class _Walker:
                 return
             # Binding costs a few steps, so finished lanes idle until there are many of them.
             if failed or len(live) < 0.8 * len(moved) - 8:
-                self.lanes = self.lanes.take(live)
+                self.lanes = _Lanes(**take_each(vars(self.lanes), live))
                 self._bind(pick(self.stepper.y, live, 2), pick(self.stepper.weights, live, 2))
 
     def _equations(self) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -122,41 +121,41 @@ class _Walker:
     def _bind(self, y: torch.Tensor, weights: torch.Tensor) -> None:
         self.stepper = Stepper(self.field, self.settings, y, weights, *self._equations())
 
-    def _enter(self, which: np.ndarray, amounts: np.ndarray) -> None:
+    def _enter(self, which: np.ndarray, y: np.ndarray) -> None:
         lanes, n, at = self.lanes, self.field.n_states, self.tensor(which)
-        segment, y = lanes.segment[which], np.zeros((self.field.width, n, len(which)))
-        y[0] = amounts.T
+        segment = lanes.segment[which]
         if self.field.width > 1:
-            y[1 : 1 + n] = np.eye(n)[..., None]
-            weights = self.weights[:, segment]
-            weights[1 : 1 + n] = 1 / np.maximum(abs(amounts.T), 1)
+            weights = self.weights.take(segment, 1)
+            if self.field.restarts:
+                y[1:] = np.eye(len(y) - 1, n)[..., None]
+                weights[1 : 1 + n] = 1 / np.maximum(abs(y[0]), 1)
             self.stepper.weights.index_copy_(2, at, self.tensor(weights[:, None]))
         if self.off is not None:
             y[:, self.off[segment].T] = 0
         self.stepper.y.index_copy_(2, at, self.tensor(y))
+        lanes.span[which] = self.span[segment] * lanes.live[which]
         lanes.elapsed[which] = lanes.taken[which] = 0
 
     def _leave(self, which: np.ndarray) -> None:
         if not len(which):
             return
         lanes = self.lanes
-        segment, columns = (
-            lanes.segment[which],
-            pick(self.stepper.y, which, 2).cpu().numpy().transpose(2, 0, 1),
-        )
-        amounts = columns[:, 0]
+        segment, y = lanes.segment[which], pick(self.stepper.y, which, 2).cpu().numpy()
+        amounts = y[0]
         amounts[(amounts < 0) & (amounts >= self.floor)] = 0
-        self.columns[segment] = columns
+        self.columns[segment] = y.transpose(2, 0, 1)
+        y[..., self.dropped[segment]] = 0
+        amounts += self.added.take(segment, 0).T
         lanes.live[which] = going = segment < lanes.final[which]
         lanes.segment[which] = segment + going
-        self._enter(which, np.where(self.kept[segment, None], amounts, 0) + self.added[segment])
+        self._enter(which, y)
         if self.changing:
             self.stepper.slopes.load(*self._equations())
 
     def _step(self) -> tuple[np.ndarray, np.ndarray]:
         """Try one step in every lane. Return which may take it, and which then reach their segment's end."""
         lanes, stepper = self.lanes, self.stepper
-        left = (self.span[lanes.segment] - lanes.elapsed) * lanes.live
+        left = lanes.span - lanes.elapsed
         step = np.minimum(lanes.step, self._longest_step()) if self.clocks else lanes.step
         last = 1.05 * step >= left
         step = np.where(last, left, step)
@@ -165,9 +164,10 @@ class _Walker:
         # A segment of no length is passed whatever its rates.
         empty = step == 0
         ratio[empty] = 0
-        if not stepper.after[0].amin().item() >= self.floor:
-            ratio[(ratio <= 1) & stepper.overshoots(self.floor)] = 2**ORDER
         passed = ratio <= 1
+        if (passed & (stepper.after[0].amin(0).cpu().numpy() < self.floor)).any():
+            ratio[passed & stepper.overshoots(self.floor)] = 2**ORDER
+            passed = ratio <= 1
         lanes.elapsed += step * passed
         lanes.taken += 1
         lanes.met_nan |= ~np.isfinite(ratio)
@@ -186,7 +186,7 @@ class _Walker:
     def _look_over(self, ended: np.ndarray) -> bool:
         """Stop the lanes that have failed, and say whether there are any."""
         lanes = self.lanes
-        left = self.span[lanes.segment] - lanes.elapsed
+        left = lanes.span - lanes.elapsed
         ahead = left + self.covered[lanes.final] - self.covered[lanes.segment]
         stiff = ahead > _STIFF_STEPS * lanes.step
         stiff &= stiff.any() and self.stepper.held_back()
@@ -213,6 +213,6 @@ class _Walker:
 
 def _weights(field: Field, values: Mapping[str, torch.Tensor], count: int) -> np.ndarray:
     weights = np.ones((field.width, count))
-    for column, name in enumerate(field.directions or (), 1 + field.n_states):
+    for column, name in field.directions.items():
         weights[column] = 1 / values[name].detach().abs().clamp(1, _HUGE).nan_to_num(1).cpu().numpy()
     return weights
