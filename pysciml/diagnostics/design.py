@@ -54,7 +54,7 @@ def expect(
         endpoint=pd.Categorical(rows["endpoint"], list(samples.labels)),
         stratum=strata[samples.records[rows.index]],
         time=_nominal_times(samples, nominal, times),
-        PRED=samples.typical if lower_bound is not None else np.nan,
+        PRED=samples.binding.typical if lower_bound is not None else np.nan,
     )
     # A sample that cannot be corrected was taken all the same, so it must not come back as missing.
     rows["usable"] = True if lower_bound is None else correctable(rows, lower_bound, samples.notes)
@@ -87,7 +87,7 @@ def expect(
     if slots["DV"].isna().all():
         raise DataError(f"No sample is left to check. {' '.join(samples.notes)} Choose another lower_bound.")
 
-    simulated, compared, below = samples.simulate(replicates, seed), [], {}
+    simulated, compared, below = samples.binding.simulate(replicates, seed), [], {}
     for key, own in slots.groupby(KEYS, observed=True):
         own, below[key] = _compare(own, simulated, lower_bound)
         compared.append(own)

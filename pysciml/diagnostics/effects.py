@@ -37,7 +37,7 @@ def random_effects(
     samples = Samples(fit, data)
     problem, measured = samples.problem, samples.table.dropna(subset="DV")
     columns, notes = read_covariates(samples, covariates), samples.notes
-    subjects, modes = measured["subject"].unique(), samples.modes.numpy()
+    subjects, modes = measured["subject"].unique(), samples.binding.modes.numpy()
     ids = pd.Index(samples.data.ids, name="ID")
     table = pd.DataFrame(modes[:, : problem.n_etas], ids, [f"eta({n})" for n in fit.model.random_effects])
     table, columns = table.iloc[subjects], columns.set_index(ids).iloc[subjects]

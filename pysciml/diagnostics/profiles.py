@@ -65,7 +65,7 @@ def individual_profiles(
     given = (records["TIME"] - dense.problem.schedule.dose_history["since_dose"]).round(9)
     doses = pd.DataFrame({"ID": records["ID"], "period": period, "TIME": given}).dropna().drop_duplicates()
     return Profiles(
-        table=table.assign(CENS=dense.table["CENS"], PRED=dense.typical)
+        table=table.assign(CENS=dense.table["CENS"], PRED=dense.binding.typical)
         .loc[dense.table.index]
         .reset_index(drop=True),
         notes=tuple(notes),

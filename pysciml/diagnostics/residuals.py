@@ -13,13 +13,13 @@ from scipy import stats
 from pysciml.data.reading import DataSource
 from pysciml.diagnostics import style
 from pysciml.diagnostics.goodness import draw_agreement
-from pysciml.diagnostics.npde import impute_censored, npde
+from pysciml.diagnostics.npde import npde
 from pysciml.diagnostics.results import Result
 from pysciml.diagnostics.samples import Limit, Samples
 from pysciml.diagnostics.significance import against_normal
 from pysciml.errors import DataError, suggest
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.context import reproducible
-from pysciml.estimation.problem import Cases
 from pysciml.estimation.result import Fit
 
 KINDS = ("IWRES", "CWRES", "NPDE")
@@ -73,15 +73,9 @@ def residuals(
             "Censored samples have no IWRES or CWRES, which biases the rest near the limit. Their NPDE is "
             "imputed from the simulations: judge by the NPDE."
         )
-    simulated, rng = samples.simulate(replicates, seed), np.random.default_rng(seed)
-    # On one thread: handing such small matrices to several costs many times the work.
-    with reproducible():
-        errors = [
-            pd.Series(npde(*impute_censored(own, simulated[own.index], rng)), own.index)
-            for _, own in rows.groupby("subject")
-        ]
-    table = samples.table.dropna(subset="DV").drop(columns="subject").assign(PRED=samples.typical)
-    table = table.join(_conditional_residuals(samples)).assign(NPDE=pd.concat(errors))
+    errors = npde(rows, samples.binding.simulate(replicates, seed), np.random.default_rng(seed))
+    table = samples.table.dropna(subset="DV").drop(columns="subject").assign(PRED=samples.binding.typical)
+    table = table.join(_conditional_residuals(samples)).assign(NPDE=errors)
     if samples.by_encoder:
         table = table.assign(**_encoder_residuals(fit, samples))
     return ResidualTable(
@@ -96,7 +90,7 @@ def residuals(
 
 def _conditional_residuals(samples: Samples) -> pd.DataFrame:
     """IPRED, IWRES and CWRES, from the model linearised at each subject's mode (Hooker et al., 2007)."""
-    problem, theta, modes = samples.problem, samples.theta, samples.modes
+    problem, theta, modes = samples.problem, samples.theta, samples.binding.modes
     everyone = Cases.whole(problem.schedule)
     columns = np.full((samples.data.n_observations, 3), np.nan)
     with reproducible(), torch.no_grad():

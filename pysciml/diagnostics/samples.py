@@ -1,29 +1,22 @@
-"""A fit joined to data: the samples that diagnostics judge, and the model's values for them."""
+"""The samples that diagnostics judge, with their columns, strata and limits."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from numbers import Real
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from pysciml.data.columns import MEASUREMENT_COLUMNS
 from pysciml.data.dataset import Dataset, show
 from pysciml.data.reading import DataSource
+from pysciml.diagnostics.binding import Binding
 from pysciml.diagnostics.style import with_unit
 from pysciml.errors import DataError, suggest
-from pysciml.estimation import prediction, simulation
-from pysciml.estimation.context import reproducible
-from pysciml.estimation.individuals import find_modes
+from pysciml.estimation import prediction
 from pysciml.estimation.prediction import PosteriorPredictor
-from pysciml.estimation.problem import Cases
 from pysciml.estimation.result import Fit
 
 MAX_STRATA = 24
-# Fewer cannot place the ends of an interval.
-MIN_REPLICATES = 20
 
 # One limit, one for each endpoint, or the column that holds each row's.
 Limit = float | Mapping[str, float] | str | None
@@ -47,7 +40,8 @@ class Samples:
         if endpoint is not None and endpoint not in names:
             raise ValueError(f"{fit.model.name} has no endpoint {endpoint!r}. {suggest(endpoint, names)}")
         self.model, self.notes = fit.model, list[str]()
-        self.problem, self.predictor = fit.bind(data)
+        self.binding = Binding.of(fit, data)
+        self.problem, self.predictor = self.binding.problem, self.binding.predictor
         self.data, self.theta = self.problem.data, self.problem.population.initial[None]
         self.by_encoder = not isinstance(self.predictor, PosteriorPredictor)
         self.records = self.problem.schedule.observed
@@ -71,34 +65,11 @@ class Samples:
             )
         self.table, self._every_endpoint = table[table["endpoint"].isin(self.labels)], table
 
-    def simulate(self, replicates: int, seed: int) -> np.ndarray:
-        """Return [observation, replicate]: new patients' measurements, as `Fit.simulate` draws them."""
-        simulation.check_replicates(self.problem, replicates, MIN_REPLICATES)
-        values = np.empty((self.data.n_observations, replicates))
-        with reproducible(), torch.no_grad():
-            for rows, _, part in simulation.simulate_in_parts(self.problem, self.predictor, replicates, seed):
-                values[rows] = part.numpy()
-        return values
-
-    @cached_property
-    def typical(self) -> pd.Series:
-        """PRED: each observation's prediction with every random effect at 0."""
-        with reproducible(), torch.no_grad():
-            solution = self.problem.solve_typical(self.theta, Cases.whole(self.problem.schedule))
-        self.problem.solver.check(solution.failures)
-        return pd.Series(solution.predictions[:, 0].numpy())
-
-    @cached_property
-    def modes(self) -> Tensor:
-        """[subject, effect]: the most probable random effects, given all of a subject's samples."""
-        with reproducible():
-            return find_modes(self.problem).mean
-
     def numbers(self, name: str) -> pd.Series:
         """Return a column for each observation. TAD and PRED are worked out, unless the data have them."""
         _refuse_measurement(name)
         if not self.data.has(name) and name.upper() in ("TAD", "PRED"):
-            return self.table["TAD"] if name.upper() == "TAD" else self.typical
+            return self.table["TAD"] if name.upper() == "TAD" else self.binding.typical
         self.data.column(name)
         return pd.Series(self._spread(pd.Series(self.data.measurements(name))).to_numpy()[self.records])
 

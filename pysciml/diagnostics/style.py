@@ -17,6 +17,7 @@ BLUE, SKY, GREEN, ORANGE, RED, PURPLE = "#0072B2", "#56B4E9", "#009E73", "#E69F0
 INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
 
 MAX_PANELS = 100
+_TICK_SPACES = 5  # at most, in a small panel
 
 # One Axes, or one for each panel.
 Target = Axes | Sequence[Axes] | np.ndarray | None
@@ -41,6 +42,11 @@ class Canvas:
             figure = Figure(figsize=(max(width * columns, 6), height * rows + 0.9), layout="constrained")
             grid = figure.add_gridspec(rows, columns)
             self.axes = [figure.add_subplot(grid[i]) for i in range(count)]
+            # Most of a figure's time goes into making ticks and measuring them, which a spine does again.
+            for panel in self.axes:
+                panel.spines[:].set_in_layout(False)
+                if columns > 2:
+                    panel.locator_params(nbins=_TICK_SPACES)
         else:
             self.axes = list(np.ravel(np.array(ax, dtype=object)))
             if len(self.axes) != count:

@@ -77,7 +77,7 @@ def vpc(
         x=samples.numbers(x),
     )
     if bound is not None:
-        rows = rows.assign(PRED=samples.typical)
+        rows = rows.assign(PRED=samples.binding.typical)
         rows = rows[correctable(rows, bound, notes)]
     rows = _leave_out(rows, rows["x"].isna(), f"they have no {x}", notes)
     if isinstance(bins, str) and bins != "auto":
@@ -89,7 +89,7 @@ def vpc(
         rows = _leave_out(rows, rows["bin"] < 0, "they lie outside the bins", notes)
 
     table, censored, points = summarise(
-        rows, samples.simulate(replicates, seed), percentiles, level, quantile_rule, bound
+        rows, samples.binding.simulate(replicates, seed), percentiles, level, quantile_rule, bound
     )
     corrected = "Prediction-corrected " * prediction_corrected
     return VPC(

@@ -6,17 +6,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import chi2, norm
+from scipy.special import chdtri, ndtri
 
 from pysciml.data.columns import match_columns
 from pysciml.data.dataset import show
-from pysciml.dosing.patient import covariates_used, dose_covariates, learned_covariates
+from pysciml.dosing.patient import covariates_used, dose_covariates
 from pysciml.dosing.posterior import Posterior
 from pysciml.dosing.regimen import administrations
 from pysciml.dosing.targets import quantity
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.cohort import Cohort
 from pysciml.estimation.mmpk.options import PublishedMMPK
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.outcome import named_covariates
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.result import Fit
 
 Kind = Literal["fit", "covariate", "dose", "measurement", "posterior", "target"]
@@ -92,7 +94,7 @@ def _covariates(fit: Fit, problem: Problem) -> Iterator[Concern]:
         if pd.isna(latest):
             if name in inputs:
                 yield Concern(None, f"{name} is missing, so the model's stand-in for it is used.")
-            elif match_columns(name, learned_covariates(fit)):
+            elif match_columns(name, named_covariates(fit.method)):
                 text = f"{name} is missing. The network would guess it, and the chances would be too sure."
                 yield Concern("covariate", f"{text} Fill it in.")
             continue
@@ -146,13 +148,13 @@ def _measurements(posterior: Posterior) -> Iterator[Concern]:
     (own, typical), values = predictions.numpy().T, problem.measurements
     count, sizes = int(problem.observations.measured.sum()), np.abs(scores[:, 0])
     # A proportional error is at most a few SDs below the prediction, even for a sample with no drug in it.
-    wrong = (sizes > norm.isf(_FALSE_ALARMS / 2 / count)) | ((sizes > 2.5) & (values < own / 5))
+    wrong = (sizes > -ndtri(_FALSE_ALARMS / 2 / count)) | ((sizes > 2.5) & (values < own / 5))
     whitened = torch.linalg.solve_triangular(problem.cholesky(theta)[0], posterior.mode[:, None], upper=False)
     distance = float(whitened.square().sum())
     if wrong.any():
         sample = int((sizes * wrong).argmax())
-    elif distance > chi2.isf(_FALSE_ALARMS, min(count, problem.n_effects)) or (
-        distance + np.square(sizes).sum() > chi2.isf(_FALSE_ALARMS, count)
+    elif distance > chdtri(min(count, problem.n_effects), _FALSE_ALARMS) or (
+        distance + np.square(sizes).sum() > chdtri(count, _FALSE_ALARMS)
     ):
         sample = int(np.abs(scores[:, 1]).argmax())
     else:

@@ -13,7 +13,7 @@ from pysciml.diagnostics import style
 from pysciml.diagnostics.results import Result
 from pysciml.dosing.future import OCCASION, Future, Rows, join, take
 from pysciml.dosing.targets import AUC, Target, quantity, sum_name
-from pysciml.estimation.problem import Cases
+from pysciml.estimation.cases import Cases
 from pysciml.language.model import Endpoint, Model
 
 _POINTS_PER_DOSE, _MOST_POINTS = 200, 3000

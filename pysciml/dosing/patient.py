@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 
@@ -15,6 +15,7 @@ from pysciml.data.columns import ROLES, match_columns
 from pysciml.data.dataset import Dataset, show
 from pysciml.data.reading import DataSource, read_dataset
 from pysciml.errors import DataError, suggest
+from pysciml.estimation.outcome import named_covariates
 from pysciml.estimation.problem import Problem
 from pysciml.estimation.result import Fit
 from pysciml.language.model import Model
@@ -52,14 +53,10 @@ def read_patient(fit: Fit, patient: DataSource, covariates: Mapping[str, float |
     )
 
 
-def learned_covariates(fit: Fit) -> Sequence[str]:
-    return getattr(fit.method, "covariates", None) or ()
-
-
 def covariates_used(fit: Fit) -> list[str]:
     """Return those of the equations, and then any others that a network reads."""
     names = [covariate.name for covariate in fit.model.covariates]
-    names += [name for name in learned_covariates(fit) if not match_columns(name, names)]
+    names += [name for name in named_covariates(fit.method) if not match_columns(name, names)]
     return [name for name in names if name not in ROLES]
 
 

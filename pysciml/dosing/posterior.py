@@ -7,9 +7,10 @@ from torch import Tensor
 
 from pysciml.data.dataset import Dataset
 from pysciml.dosing.patient import learned_shift
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.prediction import PosteriorPredictor
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.result import Fit
 from pysciml.estimation.sampling import spread_uniforms, weighted_quantiles
 

@@ -14,12 +14,16 @@ from pysciml.errors import ExtrapolationWarning
 
 # As a share of the fitted range. Some of any new cohort lie just outside it.
 _FAR = 0.5
+# The range of n patients leaves out about 2 / n of their population, and 99 times in 100 under 7 / n.
+_LEFT_OUT = 7
+_FEWEST_IN_A_COHORT = 20
 SLIGHT_EXTRAPOLATION = "These predictions reach a little beyond the fitted patients."
 
 
 class Departure(NamedTuple):
     text: str
     far: bool
+    subjects: int  # how many are outside the range
 
 
 @dataclass(frozen=True)
@@ -59,14 +63,19 @@ class Cohort:
             f"{data.locate(record)}: {name} is {show(values[record])}, {'far ' * far}outside the fitted "
             f"{low:.6g} to {high:.6g}{more * bool(others)}.",
             far,
+            others + 1,
         )
 
     def warn_of_extrapolation(self, data: Dataset) -> None:
+        """Warn of any far value, and of slight ones unless a cohort has no more than chance gives."""
         found = [departure for name in self.ranges if (departure := self.departure(data, name))]
+        is_cohort = self.n_subjects and data.n_subjects >= _FEWEST_IN_A_COHORT
+        expected = _LEFT_OUT * data.n_subjects / self.n_subjects if is_cohort else 0
+        by_chance = expected + 2 * expected**0.5
         messages = [
-            f"{text} Check its unit, and treat this prediction with caution." for text, far in found if far
+            f"{text} Check its unit, and treat this prediction with caution." for text, far, _ in found if far
         ]
-        if near := [text for text, far in found if not far]:
+        if near := [text for text, far, subjects in found if not far and subjects > by_chance]:
             messages.append(f"{SLIGHT_EXTRAPOLATION} {' '.join(near)}")
         for message in messages:
             warnings.warn(message, ExtrapolationWarning, stacklevel=4)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.likelihood import Derivatives, Residuals
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 
 
 class Expansion(NamedTuple):

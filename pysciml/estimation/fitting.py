@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pysciml.data.reading import DataSource
 from pysciml.errors import DataError, ModelError
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.caveats import caveats
 from pysciml.estimation.cohort import Cohort
 from pysciml.estimation.context import Report, progress_lines, reproducible
@@ -18,9 +19,9 @@ from pysciml.estimation.individuals import shrinkage
 from pysciml.estimation.marginal import sample_ofv
 from pysciml.estimation.maximisation import natural_steps
 from pysciml.estimation.mmpk.options import MMPK, PublishedMMPK
-from pysciml.estimation.outcome import Method, Outcome
+from pysciml.estimation.outcome import Method, Outcome, named_covariates
 from pysciml.estimation.posterior import find_posteriors
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.result import Fit, SolverOptions
 from pysciml.estimation.table import condition_number, natural_covariance, tabulate_estimates
 from pysciml.language.model import Model
@@ -167,10 +168,7 @@ def _assemble(
     shapes = theta.new_full((problem.data.n_subjects,), math.nan) if pareto_k is None else pareto_k
     covariance = natural_covariance(population, theta, outcome.uncertainty)
     subjects = len(problem.measured_subjects)
-    covariates = [
-        *(c.name for c in population.model.covariates),
-        *(getattr(method, "covariates", None) or ()),
-    ]
+    covariates = [*(c.name for c in population.model.covariates), *named_covariates(method)]
     return Fit(
         model=population.to_model(theta),
         data=problem.data,

@@ -10,7 +10,8 @@ import scipy
 import torch
 from torch import Tensor
 
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.cases import Cases
+from pysciml.estimation.problem import Problem
 from pysciml.language.model import Model
 from pysciml.language.symbolic import evaluate
 from pysciml.language.system import System

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pysciml.data.schedule import Batch, ragged
 from pysciml.errors import suggest
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.prediction import (
     CALIBRATED_LEVELS,
     Given,
@@ -19,10 +20,13 @@ from pysciml.estimation.prediction import (
     check_level,
     describe_samples,
 )
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.sampling import spread_uniforms, weighted_quantiles
 
-_DRAWS = 1024
+# Residual error needs no solve, so each draw gets several errors to make up the values. Once a patient has a
+# measurement that error is most of a forecast's spread, and fewer draws do as well.
+_DRAWS, _POSTERIOR_DRAWS, _VALUES = 1024, 256, 2048
+_SAMPLES_AT_ONCE = 128
 # One more sample hardly moves a posterior that rests on many. So from this many on, its draws are reweighted
 # for the next visits, until the history has grown by half or their effective number has fallen too far.
 # Otherwise the time would grow with the square of a patient's samples.
@@ -72,8 +76,8 @@ def forecast_cases(problem: Problem, given: Given, by_visit: bool) -> tuple[Case
     first = np.unique(schedule.visit, return_index=True)[1]
     if given == "history":
         # Visits with no measurement between them have one history, so a dense grid of forecasts is one case.
-        measured = np.append(0, problem.observations.measured.cumsum(0))
-        first = first[(np.diff(measured[first], prepend=-1) > 0) | (whole.position[first] == 0)]
+        history = _count_measurements(problem, whole.owner[first], whole.position[first])
+        first = first[(np.diff(history, prepend=-1) > 0) | (whole.position[first] == 0)]
     earlier, sizes = whole.position[first], np.diff(first, append=len(whole.owner))
     batch = Batch(schedule, whole.owner[first], earlier + sizes)
     return Cases(batch, batch.counts if given == "all" else earlier), earlier
@@ -82,24 +86,35 @@ def forecast_cases(problem: Problem, given: Given, by_visit: bool) -> tuple[Case
 def draw_forecasts(
     problem: Problem, predictor: Predictor, cases: Cases, first_target: np.ndarray, draws: int = _DRAWS
 ) -> Iterator[Forecasts]:
-    """Yield, in parts, each case's samples from its `first_target` on."""
-    measured, batch = np.append(0, problem.observations.measured.cumsum(0)), cases.batch
-    start = problem.schedule.first_observation[batch.subjects]
-    evidence = measured[start + cases.known] - measured[start]
+    """Yield, in parts, each case's samples from its `first_target` on.
+
+    Args:
+        draws: For a case that does not rest on a posterior.
+    """
+    batch, by_posterior = cases.batch, isinstance(predictor, PosteriorPredictor)
+    evidence = _count_measurements(problem, batch.subjects, cases.known)
     stage = (np.log(evidence.clip(min=1) / _LONG_HISTORY) // np.log(_GROWTH)).astype(int)
     follows = (np.diff(batch.subjects) == 0) & (cases.known[1:] == batch.counts[:-1]) & (np.diff(stage) == 0)
-    follows = np.append(False, follows) & (stage >= 0) & isinstance(predictor, PosteriorPredictor)
+    follows = np.append(False, follows) & (stage >= 0) & by_posterior
     for (theta, subjects), informed in product(_priors(problem, predictor), (False, True)):
+        size = _POSTERIOR_DRAWS if informed and by_posterior else draws
         pending = subjects[batch.subjects] & ((evidence > 0) == informed)
         while pending.any():
             leaders = np.flatnonzero(pending & ~(follows & np.roll(pending, 1)))
             lasts = np.flatnonzero(pending & ~np.roll(follows & pending, -1))
             runs = Cases(batch.take(lasts), cases.known[leaders])
-            for members in problem.parts(runs, draws):
-                run = _Runs(cases, first_target, leaders[members], lasts[members])
-                for done, forecasts in _draw_runs(problem, predictor, theta, run, informed, draws):
+            for members in problem.parts(runs, size):
+                run = _Runs(cases, first_target, leaders[members], lasts[members], informed)
+                for done, forecasts in _draw_runs(problem, predictor, theta, run, size):
                     pending[done] = False
                     yield forecasts
+
+
+def _count_measurements(problem: Problem, subjects: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """Return how many of each subject's first `samples` are measured."""
+    before = np.append(0, problem.observations.measured.cumsum(0))
+    start = problem.schedule.first_observation[subjects]
+    return before[start + samples] - before[start]
 
 
 def _priors(problem: Problem, predictor: Predictor) -> Iterator[tuple[Tensor, np.ndarray]]:
@@ -121,14 +136,15 @@ class _Runs(NamedTuple):
     first_target: np.ndarray
     leaders: np.ndarray
     lasts: np.ndarray
+    informed: bool
 
 
 def _draw_runs(
-    problem: Problem, predictor: Predictor, theta: Tensor, runs: _Runs, informed: bool, draws: int
+    problem: Problem, predictor: Predictor, theta: Tensor, runs: _Runs, draws: int
 ) -> Iterator[tuple[np.ndarray, Forecasts]]:
     """Solve each run once, at its leader's posterior. Yield the cases that this serves, and their draws."""
-    cases, first_target, leaders, lasts = runs
-    uniforms = spread_uniforms(draws, 1 + problem.n_effects)
+    cases, first_target, leaders, lasts, informed = runs
+    uniforms, errors = spread_uniforms(draws, 1 + problem.n_effects), _VALUES // draws
     part = Cases(cases.batch.take(lasts), cases.known[leaders])
     problem.check_evidence(cases.take(lasts))
     shifts = predictor.calibration.shifts if predictor.calibration and not informed else 0.0
@@ -137,21 +153,24 @@ def _draw_runs(
     log_weights = log_weights.masked_fill(solution.failed, -torch.inf)
     weights = log_weights.softmax(1)
     problem.solver.check(solution.failures[weights.isnan().any(1).numpy()])
-    residuals, normals = problem.residuals(theta[None], part), torch.special.ndtri(uniforms[..., 0])
+    residuals = problem.residuals(theta[None], part)
+    # [error, 1, draw]: a draw has one error from each slice of their distribution.
+    normals = torch.special.ndtri((torch.arange(errors)[:, None, None] + uniforms[..., 0]) / errors)
     most_uneven = weights.square().sum(1) / _LEAST_EFFECTIVE_SHARE
     members, current = np.arange(len(part)), leaders
     while len(members):
         owner, place = ragged(cases.batch.counts[current] - first_target[current])
         rows = (part.batch.spans[members, 2] + first_target[current])[owner] + place
-        own, predictions = residuals.take(rows), solution.predictions[rows]
-        samples, values = part.batch.observations[rows], own.simulate(predictions, normals)
-        yield (
-            current,
-            Forecasts(samples, informed, values, weights[owner], None if point is None else point[rows]),
-        )
+        for start in range(0, len(rows), _SAMPLES_AT_ONCE):
+            some, whose = (x[start : start + _SAMPLES_AT_ONCE] for x in (rows, owner))
+            values = residuals.take(some).simulate(solution.predictions[some], normals)
+            drawn = values.transpose(0, 1).flatten(1), (weights[whose] / errors).repeat(1, errors)
+            at_point = None if point is None else point[some]
+            yield current, Forecasts(part.batch.observations[some], informed, *drawn, at_point)
         if (current == lasts[members]).all():
             return
-        densities = own.log_likelihood(predictions).where(own.samples.measured, 0)
+        own = residuals.take(rows)
+        densities = own.log_likelihood(solution.predictions[rows]).where(own.samples.measured, 0)
         weights = log_weights.index_add_(0, torch.from_numpy(members[owner]), densities)[members].softmax(1)
         going = (current < lasts[members]) & (weights.square().sum(1) <= most_uneven[members]).numpy()
         members, current, weights = members[going], current[going] + 1, weights[going]

@@ -5,9 +5,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.population import LINKS
 from pysciml.estimation.posterior import find_posteriors
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.sampling import Gaussian
 
 

@@ -29,6 +29,7 @@ class Observations:
     censored: Tensor  # 1 if the truth lies below `value`, -1 if above, else 0
     limit: Tensor  # the other end of a censored sample's interval, which may be infinite
     logarithmic: Tensor
+    proportional: Tensor  # whether the error's SD grows with the prediction
     adds_sds: Tensor
     unusable: Tensor  # a value that its error model cannot give
 
@@ -38,19 +39,18 @@ class Observations:
             schedule.data.numbers(name)[schedule.observed] for name in ("DV", "CENS", "LIMIT")
         )
         errors = [endpoint.error for endpoint in model.endpoints]
-        logarithmic, proportional, adds_sds = np.array(
-            [
-                (isinstance(e, LogNormal), isinstance(e, Proportional), isinstance(e, Combined) and e.add_sds)
-                for e in errors
-            ]
-        )[schedule.endpoint].T
+        kinds = [
+            (isinstance(e, LogNormal), isinstance(e, Proportional), isinstance(e, Combined)) for e in errors
+        ]
+        logarithmic, proportional, combined = np.array(kinds)[schedule.endpoint].T
+        adds_sds = np.array([isinstance(e, Combined) and e.add_sds for e in errors])[schedule.endpoint]
         censored, measured = np.nan_to_num(censored), ~np.isnan(value)
         unusable = (logarithmic & (value <= 0)) | (proportional & (value == 0))
         limit = np.where(np.isnan(limit), np.where(censored > 0, -np.inf, np.inf), limit)
         value = np.where(measured & ~unusable, value, 1)
         with np.errstate(divide="ignore"):
             value, limit = (np.where(logarithmic, np.log(x.clip(min=0)), x) for x in (value, limit))
-        columns = (value, measured, censored, limit, logarithmic, adds_sds, unusable)
+        columns = (value, measured, censored, limit, logarithmic, proportional | combined, adds_sds, unusable)
         return cls(*(torch.from_numpy(np.ascontiguousarray(column))[:, None] for column in columns))
 
     def take(self, samples: np.ndarray | Tensor) -> "Observations":
@@ -63,6 +63,10 @@ class Observations:
     @cached_property
     def any_logarithmic(self) -> bool:
         return bool(self.logarithmic.any())
+
+    @cached_property
+    def any_proportional(self) -> bool:
+        return bool(self.proportional.any())
 
     @cached_property
     def any_added_sds(self) -> bool:
@@ -99,7 +103,7 @@ class Residuals:
         """In closed form, which costs a fifth of what autograd does."""
         samples = self.samples
         centre, sd = self._centre_and_sd(predictions)
-        z, variance = (samples.value - centre) / sd, sd.square()
+        z, variance = (samples.value - centre) / sd, sd.square().expand_as(centre)
         density = self._density(predictions, centre, sd, z)
         constant, growth = self.constant_sd.square(), self.proportional_sd.square() * predictions
         if samples.any_added_sds:
@@ -125,10 +129,11 @@ class Residuals:
 
     def simulate(self, predictions: Tensor, normals: Tensor) -> Tensor:
         """Return the predictions with residual error, given standard normal draws."""
-        sd = self._centre_and_sd(predictions)[1]
-        return torch.where(
-            self.samples.logarithmic, predictions * (sd * normals).exp(), predictions + sd * normals
-        )
+        sd = self._sd(predictions)
+        values = torch.addcmul(predictions, sd, normals)
+        if self.samples.any_logarithmic:
+            return torch.where(self.samples.logarithmic, predictions * (sd * normals).exp_(), values)
+        return values
 
     def errors(self, predictions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """On the scale where the error is normal: each error, its SD, and the scale's slope there.
@@ -138,16 +143,17 @@ class Residuals:
         samples = self.samples
         centre, sd = self._centre_and_sd(predictions)
         errors = (samples.value - centre).masked_fill(~samples.measured | (samples.censored != 0), math.nan)
-        return errors, sd, torch.where(samples.logarithmic, 1 / predictions, 1)
+        return errors, sd.expand_as(errors), torch.where(samples.logarithmic, 1 / predictions, 1)
 
     def _density(self, predictions: Tensor, centre: Tensor, sd: Tensor, z: Tensor) -> Tensor:
         samples = self.samples
-        density, impossible = -0.5 * z.square() - sd.log(), sd <= _TINY
-        if samples.any_logarithmic:
-            # The density is that of DV itself, so that OFVs compare across error models.
-            density = density - samples.value * samples.logarithmic
-            impossible = impossible | (samples.logarithmic & (predictions <= 0))
-        density = density.masked_fill(impossible, -math.inf)
+        # The density is that of DV itself, so that OFVs compare across error models.
+        scale = -samples.value * samples.logarithmic
+        density = torch.addcmul(scale - sd.log(), z, z, value=-0.5)
+        if _reaches(sd, _TINY):
+            density = density.masked_fill(sd <= _TINY, -math.inf)
+        if samples.any_logarithmic and _reaches(predictions, 0):
+            density = density.masked_fill(samples.logarithmic & (predictions <= 0), -math.inf)
         if len(rows := samples.censored_rows):
             near, far = (torch.special.log_ndtr(x.clamp(-_FAR, _FAR)) for x in self._interval(centre, sd, z))
             excluded = (far - near).clamp(max=-1e-15).masked_fill(samples.limit[rows].isinf(), -math.inf)
@@ -161,10 +167,22 @@ class Residuals:
         return side * z[rows], side * (limit.nan_to_num(0, 0, 0) - centre[rows]) / sd[rows]
 
     def _centre_and_sd(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
-        centre, proportional = predictions, self.proportional_sd * predictions
+        centre = predictions
         if self.samples.any_logarithmic:
             centre = torch.where(self.samples.logarithmic, predictions.clamp(min=1e-300).log(), predictions)
-        variance = self.constant_sd.square() + proportional.square()
-        if self.samples.any_added_sds:
-            variance = variance + 2 * self.constant_sd * self.samples.adds_sds * proportional.abs()
-        return centre, variance.clamp(min=_TINY**2 / 4).sqrt()
+        return centre, self._sd(predictions)
+
+    def _sd(self, predictions: Tensor) -> Tensor:
+        """Return [sample, draw], or [sample, 1] if no SD depends on its prediction."""
+        variance = self.constant_sd.square()
+        if self.samples.any_proportional:
+            proportional = self.proportional_sd * predictions
+            variance = torch.addcmul(variance, proportional, proportional)
+            if self.samples.any_added_sds:
+                variance = variance + 2 * self.constant_sd * self.samples.adds_sds * proportional.abs()
+        return (variance.clamp(min=_TINY**2 / 4) if _reaches(variance, _TINY**2) else variance).sqrt()
+
+
+def _reaches(values: Tensor, floor: float) -> bool:
+    """Whether any value is NaN, or at most `floor`. Few are, and looking costs a tenth of masking."""
+    return values.numel() > 0 and not values.amin() > floor

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.posterior import data_precision, find_posteriors, gauss_newton, match_moments
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.sampling import Gaussian, log_mean_exp, pareto_k, spread_uniforms, standard_draws
 
 FEWEST_DRAWS = 32

@@ -9,8 +9,9 @@ import scipy
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.marginal import Marginal
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.sampling import Gaussian
 
 _MAX_ROUNDS = 20

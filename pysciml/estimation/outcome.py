@@ -1,6 +1,6 @@
 """What a method must offer to `fit`, and what it hands back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import pandas as pd
@@ -33,3 +33,8 @@ class Method(Protocol):
 
     def estimate(self, problem: Problem, report: Report) -> Outcome:
         """While it runs, a method keeps `report.so_far` able to give its best point."""
+
+
+def named_covariates(method: object) -> Sequence[str]:
+    """Return the columns that a method or a learner was told to learn from. Most methods have none."""
+    return getattr(method, "covariates", None) or ()

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.cases import Cases
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.sampling import Gaussian, spread_uniforms
 
 _SCATTERED = 16

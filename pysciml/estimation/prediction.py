@@ -9,8 +9,9 @@ from torch import Tensor
 
 from pysciml.data.dataset import Dataset
 from pysciml.errors import DataError
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.posterior import find_posteriors
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.language.model import Model
 from pysciml.solvers.interface import Solution
 
@@ -18,6 +19,8 @@ Given = Literal["covariates", "history", "all"]
 
 # The probabilities of the intervals that a Calibration gives a width for. Others are interpolated.
 CALIBRATED_LEVELS = (0, 0.5, 0.8, 0.9, 0.95, 0.99, 1)
+# Of the draws' variance. An interval's upper end lies on the long side of a skewed posterior.
+_WIDENING = 1.5
 
 
 class Draws(NamedTuple):
@@ -46,7 +49,7 @@ class Predictor(Protocol):
     added_variances: Tensor | None
 
     def draw(self, cases: Cases, uniforms: Tensor) -> Draws:
-        """Solve the cases at draws of their random effects, given their evidence."""
+        """Solve the cases at draws of their random effects. Either all of them have evidence, or none."""
 
 
 class PosteriorPredictor:
@@ -66,7 +69,12 @@ class PosteriorPredictor:
 
     def draw(self, cases: Cases, uniforms: Tensor) -> Draws:
         problem, theta = self._problem, self._problem.population.initial[None]
-        effects, density = find_posteriors(problem, theta, cases, self.start(cases)).propose(uniforms)
+        if not problem.is_evidence(cases).any():
+            effects = torch.special.ndtri(uniforms) @ problem.cholesky(theta).mT
+            solution = problem.solve(theta, cases, effects.expand(len(cases), -1, -1))
+            return Draws(solution, effects.new_zeros(len(cases), uniforms.shape[1]))
+        posterior = find_posteriors(problem, theta, cases, self.start(cases))
+        effects, density = posterior.propose(uniforms, _WIDENING)
         solution = problem.solve(theta, cases, effects)
         joint = problem.log_likelihood(theta, cases, solution) + problem.log_prior(theta, effects)
         return Draws(solution, joint - density)

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pysciml.data.schedule import Batch, Schedule, partition
+from pysciml.data.schedule import partition
+from pysciml.estimation.cases import Cases, Gathered
 from pysciml.estimation.likelihood import Derivatives, Observations, Residuals
 from pysciml.estimation.population import LINKS, Population
 from pysciml.language.model import Parameter
@@ -22,48 +21,6 @@ from pysciml.solvers.solver import Solver
 
 # Work is done in parts of about this many records times draws, to bound memory.
 _RECORDS_AT_ONCE = {"julia": 1_000_000, "torch": 100_000}
-
-
-class _Samples(NamedTuple):
-    """Some cases' samples, gathered once, since an estimator returns to them at every step."""
-
-    observations: Observations
-    endpoint: Tensor
-    is_evidence: Tensor
-    ignored: Tensor | None  # the opposite, if there is any such sample
-    error_parts: tuple[Tensor, Tensor]
-
-
-@dataclass(frozen=True, eq=False)
-class Cases:
-    """Subjects with what is known of them: of a member's samples, only the first `known` are evidence."""
-
-    batch: Batch
-    known: np.ndarray
-    gathered: dict[Observations, _Samples] = field(default_factory=dict, init=False, repr=False)
-
-    @classmethod
-    def whole(cls, schedule: Schedule) -> "Cases":
-        return cls(Batch.whole(schedule), schedule.observation_counts)
-
-    def __len__(self) -> int:
-        return len(self.known)
-
-    def take(self, members: np.ndarray) -> "Cases":
-        return Cases(self.batch.take(members), self.known[members])
-
-    @cached_property
-    def evidence(self) -> "Cases":
-        """The same cases, solved no further than their evidence."""
-        return Cases(Batch(self.batch.schedule, self.batch.subjects, self.known), self.known)
-
-    @cached_property
-    def owner(self) -> Tensor:
-        return torch.from_numpy(self.batch.owner)
-
-    def total(self, values: Tensor) -> Tensor:
-        """Sum [prediction, ...] over each member's predictions."""
-        return values.new_zeros(len(self), *values.shape[1:]).index_add_(0, self.owner, values)
 
 
 class Problem:
@@ -100,13 +57,17 @@ class Problem:
         return np.unique(self.data.subject[self.measured_records])
 
     @cached_property
-    def timing_effects(self) -> list[int]:
-        """The random effects that move when a dose starts or ends."""
-        options, population = self.solver.system.options, self.population
+    def timing_inputs(self) -> set[str]:
+        """The parameters and covariates that move when a dose starts or ends."""
+        options = self.solver.system.options
         timings = [*options["lag"], *options["duration"], *options["rate"]]
-        names = {symbol.name for timing in timings for symbol in timing.free_symbols}
-        owners = population.between_subjects + population.between_occasions * self.n_occasions
-        return [effect for effect, name in enumerate(owners) if name in names]
+        return {symbol.name for timing in timings for symbol in timing.free_symbols}
+
+    @cached_property
+    def timing_effects(self) -> list[int]:
+        """The random effects of those parameters."""
+        owners = self.population.between_subjects + self.population.between_occasions * self.n_occasions
+        return [effect for effect, name in enumerate(owners) if name in self.timing_inputs]
 
     def by_occasions(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return the IDs and the observations of the sampled subjects with each number of occasions.
@@ -143,12 +104,13 @@ class Problem:
     def inputs(self, theta: Tensor, subjects: np.ndarray, effects: Tensor) -> dict[str, Input]:
         """Return the individual values of every parameter that is estimated or varies."""
         population = self.population
-        etas = (effects[..., : self.n_etas] + self.offsets[subjects, None]).unbind(2)
+        etas, offsets = effects.unbind(2), self.offsets[subjects, None].unbind(2)
         inputs = {name: Input(values[subjects, None]) for name, values in self.fills.items()}
         for parameter, normal in zip(population.model.parameters, theta[:, None].unbind(2), strict=False):
             name, to_value = parameter.name, LINKS[parameter.distribution].to_value
             if parameter.iiv_sd is not None:
-                normal = normal + etas[population.between_subjects.index(name)]
+                eta = population.between_subjects.index(name)
+                normal = normal + offsets[eta] + etas[eta]
             if parameter.iov_sd is not None:
                 values = to_value(normal[..., None] + effects[..., self._kappas(name)])
                 inputs[name] = Input(values, "occasion", Variation.NEXT_VALUE, self.solver.occasions)
@@ -212,7 +174,7 @@ class Problem:
         """Return log p(evidence | effects) as [member, draw]. A draw that cannot be solved is impossible."""
         densities = self.residuals(theta, cases).log_likelihood(solution.predictions)
         if (ignored := self._samples(cases).ignored) is not None:
-            densities = densities.masked_fill(ignored, 0)
+            densities.masked_fill_(ignored, 0)
         return cases.total(densities).masked_fill(solution.failed, -math.inf)
 
     def log_prior(self, theta: Tensor, effects: Tensor) -> Tensor:
@@ -225,7 +187,8 @@ class Problem:
             factor.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True)
             + self.n_effects * math.log(2 * math.pi) / 2
         )
-        return -0.5 * (effects @ inverse.mT).square().sum(2) - constant
+        # With the draws innermost, the sum is several times as fast.
+        return -0.5 * (inverse @ effects.mT).square().sum(1) - constant
 
     def log_joint(self, theta: Tensor, cases: Cases, effects: Tensor) -> Tensor:
         return self.log_likelihood(theta, cases, self.solve(theta, cases, effects)) + self.log_prior(
@@ -257,7 +220,7 @@ class Problem:
             "shrinks to 0 there. Set MDV 1, use ps.Combined, or check the initial values.",
         )
 
-    def _samples(self, cases: Cases) -> _Samples:
+    def _samples(self, cases: Cases) -> Gathered:
         if self.observations not in cases.gathered:
             batch = cases.batch
             observations = self.observations.take(torch.from_numpy(batch.observations))
@@ -269,7 +232,7 @@ class Problem:
                 self.population.constant[endpoint] * evidence,
                 self.population.proportional[endpoint] * evidence,
             )
-            cases.gathered[self.observations] = _Samples(observations, endpoint, evidence, ignored, parts)
+            cases.gathered[self.observations] = Gathered(observations, endpoint, evidence, ignored, parts)
         return cases.gathered[self.observations]
 
     @cached_property

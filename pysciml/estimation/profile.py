@@ -17,7 +17,7 @@ from pysciml.estimation.descent import Descent, Landscape, Point
 from pysciml.estimation.population import Population
 
 # In natural steps. With a smaller standard error, a likelihood is near enough to quadratic.
-_WIDE = 0.2
+NEAR_QUADRATIC = 0.2
 _LONGEST_STEP = 1.2
 _OPEN = 5  # natural steps beyond a quadratic's end, or a factor of 150: a profile still low there has no end
 _TOLERANCE = 0.1  # in OFV, which near an end is a fortieth of a standard error
@@ -42,7 +42,7 @@ def weak_parameters(population: Population, inverse: Tensor, steps: Tensor) -> l
     return [
         i
         for i, parameter in enumerate(model.parameters)
-        if inverse[i, i] > (_WIDE * steps[i]) ** 2 and parameter.name not in model.network_weights
+        if inverse[i, i] > (NEAR_QUADRATIC * steps[i]) ** 2 and parameter.name not in model.network_weights
     ]
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from pysciml.errors import DataError, SolveError
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.expansion import Expansion, expected_information
 from pysciml.estimation.marginal import Marginal
 from pysciml.estimation.posterior import with_unit_prior
-from pysciml.estimation.problem import Cases
 
 _NEAR = 0.6  # in natural steps: as far as proposals follow their posteriors well
 # A subject has no likelihood at this theta, or Omega is not positive definite.

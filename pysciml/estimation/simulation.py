@@ -7,8 +7,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.prediction import Predictor, describe_samples
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 
 MAX_SIMULATED_VALUES = 200_000_000
 

@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.maximisation import climb
 from pysciml.estimation.posterior import gauss_newton
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 
 _NARROWEST_EFFECT, _NARROWEST_ERROR = 0.3, 0.05
 # In theta: a correlation of 0.99 and of 0.95, and a logit-normal value of 0.999 and of 0.95.

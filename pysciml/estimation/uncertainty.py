@@ -8,16 +8,20 @@ import torch
 from torch import Tensor
 
 from pysciml.errors import suggest
-from pysciml.estimation.marginal import Marginal, affordable_draws, is_skewed
+from pysciml.estimation.marginal import FEWEST_DRAWS, Marginal, affordable_draws, is_skewed
 from pysciml.estimation.maximisation import Surface, standard_axes
 from pysciml.estimation.problem import Problem
-from pysciml.estimation.profile import Plausible, Profiles, Terrain, weak_parameters
+from pysciml.estimation.profile import NEAR_QUADRATIC, Plausible, Profiles, Terrain, weak_parameters
 from pysciml.estimation.roaming import Roaming
 
 StandardErrors = Literal["sandwich", "hessian", "score"]
 
 # In standard errors. The differences must span the kinks that a lag or duration puts into a likelihood.
 SPAN_OVER_KINKS = 0.5
+# In standard errors. Where a smooth likelihood is near quadratic, one difference this short does for two.
+_ONE_SIDED_SPAN = 0.05
+# Subjects times draws. With as many, a standard error's own sampling error is about 1%.
+_ENOUGH_DRAWS = 32_768
 # Along a direction with less information, the standard error is over 3 on the log scale: a factor of 20.
 _LEAST_INFORMATION = 1 / 9
 # Curvature per natural step that is too negative to be the rounding of a flat direction.
@@ -67,19 +71,23 @@ def assess(
     steps: Tensor,
     kind: StandardErrors,
     span: float = SPAN_OVER_KINKS,
+    one_sided: bool = False,
 ) -> Uncertainty:
     """Return the uncertainty at the surface's theta, from gradients `span` standard errors each way.
 
     Args:
         terrain: Gives the same likelihood in a form that a profile may move, if one is needed.
+        one_sided: Whether to save a gradient along each well-informed direction.
     """
     free = surface.problem.population.free
     if not free.any():
         return Uncertainty.unknown(surface.theta)
     scores = surface.scores(surface.theta)[1].nan_to_num(0, 0, 0)
-    information = _observed_information(surface, standard_axes(scores, steps, free), steps, span)
+    axes, gradient = standard_axes(scores, steps, free), scores.sum(0)
+    short = ((axes / steps[:, None]).norm(dim=0) < NEAR_QUADRATIC) & one_sided
+    information = _observed_information(surface, gradient, axes, steps, span, short)
     inverse, flat, unidentified = _invert(information, steps, free)
-    saddle, gradient = bool(torch.linalg.eigvalsh(information)[0] < _SADDLE), scores.sum(0)
+    saddle = bool(torch.linalg.eigvalsh(information)[0] < _SADDLE)
     promised = float(gradient @ inverse @ gradient)
     result = Uncertainty(inverse + flat, unidentified, saddle, promised)
     weak = [i for i in weak_parameters(surface.problem.population, inverse, steps) if not unidentified[i]]
@@ -111,28 +119,39 @@ def assess_by_sampling(
     effects: Tensor,
     steps: Tensor,
     kind: StandardErrors,
-    draws: int | None = None,
+    draws: int = 0,
 ) -> Uncertainty:
-    """As `assess`, for the importance-sampled likelihood. `effects` are near each subject's posterior."""
+    """As `assess`, for the importance-sampled likelihood. `effects` are near each subject's posterior.
+
+    Args:
+        draws: More than the default for each subject, to be used unless the cohort is large.
+    """
     if not is_skewed(problem):
         few = affordable_draws(problem, 64, 100_000)
-        marginal = Marginal(problem, theta, effects, draws or few)
+        enough = 2 ** int(math.log2(max(FEWEST_DRAWS, _ENOUGH_DRAWS / len(problem.measured_subjects))))
+        draws = max(few, min(draws, enough))
+        marginal = Marginal(problem, theta, effects, draws)
 
         def terrain() -> Roaming:
-            return Roaming(Marginal(problem, theta, effects, few) if draws else marginal, steps, few)
+            return Roaming(Marginal(problem, theta, effects, few) if draws > few else marginal, steps, few)
 
-        return assess(marginal, terrain, steps, kind)
+        return assess(marginal, terrain, steps, kind, one_sided=not problem.timing_inputs)
     marginal = Marginal(problem, theta, effects, affordable_draws(problem, 512, 500_000))
     marginal.resample(16 * affordable_draws(problem, 512, 500_000))
     # Picking draws anew at each point of a profile would take longer than the fit.
     return assess(marginal, lambda: Roaming(marginal, steps, None), steps, kind)
 
 
-def _observed_information(surface: _Likelihood, axes: Tensor, steps: Tensor, span: float) -> Tensor:
-    """Return the curvature in the free values, per step."""
+def _observed_information(
+    surface: _Likelihood, gradient: Tensor, axes: Tensor, steps: Tensor, span: float, one_sided: Tensor
+) -> Tensor:
+    """Return the curvature in the free values, per step. `gradient` is that at the surface's theta."""
     theta, free = surface.theta, surface.problem.population.free
-    below, above = surface.gradients(theta + span * torch.cat([-axes.T, axes.T])).chunk(2)
-    curvature = ((below - above) @ axes / (2 * span)).nan_to_num(0, 0, 0)
+    up = theta.new_full((len(one_sided), 1), span).masked_fill(one_sided[:, None], _ONE_SIDED_SPAN)
+    found = surface.gradients(theta + torch.cat([-span * axes.T[~one_sided], up * axes.T]))
+    below, above = gradient.repeat(len(up), 1), found[-len(up) :]
+    below[~one_sided] = found[: -len(up)]
+    curvature = ((below - above) @ axes / up.where(one_sided[:, None], 2 * up)).nan_to_num(0, 0, 0)
     to_axes = torch.linalg.inv(axes[free] / steps[free, None])
     return to_axes.T @ (curvature + curvature.T) / 2 @ to_axes
 

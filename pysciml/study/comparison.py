@@ -17,6 +17,7 @@ from pysciml.data.dataset import Dataset
 from pysciml.data.reading import DataSource
 from pysciml.estimation.focei.options import FOCEI
 from pysciml.estimation.mmpk.options import MMPK
+from pysciml.estimation.outcome import named_covariates
 from pysciml.estimation.prediction import label_samples
 from pysciml.estimation.result import SolverOptions
 from pysciml.estimation.saem.options import SAEM
@@ -150,7 +151,7 @@ def _resolve_methods(
             others = own_covariates(model, data) if isinstance(method, Learner) else ()
             method = replace(method, covariates=[str(data.column(c).name) for c in (*columns, *others)])
         # A mistyped column would otherwise fail on every split, after the other methods had run.
-        for name in (*(getattr(method, "covariates", None) or ()), *getattr(method, "biomarkers", ())):
+        for name in (*named_covariates(method), *getattr(method, "biomarkers", ())):
             data.column(name)
         return method
 

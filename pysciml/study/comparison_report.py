@@ -9,15 +9,13 @@ import pandas as pd
 
 import pysciml
 from pysciml.baselines.features import own_covariates
-from pysciml.data.dataset import show
+from pysciml.estimation.outcome import named_covariates
 from pysciml.language.residual import Fixed
 from pysciml.study import comparison_figures as figures
-from pysciml.study.page import Section, as_cell, write_page
+from pysciml.study.page import Section, as_cell, describe_values, write_page
 
 if TYPE_CHECKING:
     from pysciml.study.results import Comparison
-
-_MOST_LEVELS, _FEW_NUMBERS = 12, 4
 
 
 def write_report(comparison: "Comparison", path: Path, reference: str | None, log: bool) -> Path:
@@ -122,20 +120,13 @@ def _describe_patients(comparison: "Comparison") -> pd.DataFrame:
     data = comparison.data
     names = own_covariates(comparison.settings.model, data)
     for method in comparison.methods.values():
-        names += getattr(getattr(method, "method", method), "covariates", None) or ()
+        names += named_covariates(getattr(method, "method", method))
     columns = {str(data.column(name).name): data.column(name).groupby(data.subject).first() for name in names}
     columns["first dose"] = data.doses.groupby("ID")["AMT"].first()
     measured = data.observations.dropna(subset="DV")
     columns["samples per patient"] = measured.groupby("ID").size()
     rows = [("patients", f"{data.n_subjects:,}", 0), ("samples", f"{len(measured):,}", 0)]
-    for name, values in columns.items():
-        if values.dtype.kind in "iuf" and values.nunique() > _FEW_NUMBERS:
-            text = f"{as_cell(float(values.median()))} ({show(values.min())} to {show(values.max())})"
-        elif values.nunique() <= _MOST_LEVELS:
-            text = ", ".join(f"{show(level)} (n={n})" for level, n in values.value_counts().items())
-        else:
-            text = f"{values.nunique()} levels"
-        rows.append((name, text, int(values.isna().sum())))
+    rows += [(name, describe_values(values), int(values.isna().sum())) for name, values in columns.items()]
     return pd.DataFrame(rows, columns=["characteristic", "value", "missing"])
 
 

@@ -20,6 +20,7 @@ from pysciml.diagnostics.vpc import vpc
 from pysciml.errors import PyscimlError
 from pysciml.estimation.cohort import SLIGHT_EXTRAPOLATION
 from pysciml.estimation.fitting import fit
+from pysciml.estimation.outcome import named_covariates
 from pysciml.estimation.prediction import Given
 from pysciml.estimation.result import Fit, SolverOptions
 from pysciml.language.model import Model
@@ -54,7 +55,7 @@ def evaluate(
     model, virtual = settings.model, None
     if isinstance(method, Augmented):
         labels = getattr(method.method, "categorical", ())
-        columns = [name for name in getattr(method.method, "covariates", None) or () if name not in labels]
+        columns = [name for name in named_covariates(method.method) if name not in labels]
         source, converged = _fit_for_augmentation(study, settings, method.by, training.records)
         if not converged:
             warnings.warn("Its virtual patients come from a fit that did not converge.", stacklevel=2)

@@ -12,7 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from pysciml.data.dataset import show
+
 _DPI = 120
+_MOST_LEVELS, _FEW_NUMBERS = 12, 4
 
 
 @dataclass
@@ -55,3 +58,13 @@ def as_cell(value: object) -> str:
     if isinstance(value, float):
         return "" if pd.isna(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
     return str(value)
+
+
+def describe_values(values: pd.Series) -> str:
+    """Return the median and range of the subjects' values, or the count at each level."""
+    if values.dtype.kind in "iuf" and values.nunique() > _FEW_NUMBERS:
+        median, low, high = (as_cell(float(x)) for x in values.quantile([0.5, 0, 1]))
+        return f"{median} ({low} to {high})"
+    if values.nunique() > _MOST_LEVELS:
+        return f"{values.nunique()} levels"
+    return ", ".join(f"{show(level)} (n={n})" for level, n in values.value_counts(sort=False).items())

@@ -12,7 +12,6 @@ from typing import Any
 import pandas as pd
 
 import pysciml
-from pysciml.data.dataset import show
 from pysciml.data.reading import DataSource
 from pysciml.diagnostics.bins import Bins
 from pysciml.diagnostics.bvpc import bvpc
@@ -31,7 +30,7 @@ from pysciml.estimation.result import Fit
 from pysciml.estimation.simulation import check_replicates
 from pysciml.estimation.table import format_estimates
 from pysciml.solvers.julia import installation
-from pysciml.study.page import Section, check_path, write_page
+from pysciml.study.page import Section, check_path, describe_values, write_page
 
 _LIBRARIES = ("numpy", "pandas", "scipy", "statsmodels", "torch", "matplotlib")
 
@@ -68,16 +67,17 @@ def report(
     shared: dict[str, Any] = {"lloq": lloq, "uloq": uloq, "replicates": replicates, "seed": seed}
     checks = shared | {"data": samples.data, "stratify": stratify}
     # The correction divides by the prediction, so it has no meaning for an endpoint such as a change.
-    corrected = bool((samples.typical[samples.table.index] > -1e-9).all())
-    sections = [
-        *_visual_checks(fit, log, corrected, x=x, bins=bins, **checks),
-        _missing_data_checks(
-            fit, log, prediction_corrected=corrected, nominal=nominal, schedule=schedule, **checks
-        ),
-        *_individual_checks(fit, samples, log, **shared),
-        *_learned_effects(fit, samples),
-        *_training(fit),
-    ]
+    corrected = bool((samples.binding.typical[samples.table.index] > -1e-9).all())
+    with samples.binding.sharing():
+        sections = [
+            *_visual_checks(fit, log, corrected, x=x, bins=bins, **checks),
+            _missing_data_checks(
+                fit, log, prediction_corrected=corrected, nominal=nominal, schedule=schedule, **checks
+            ),
+            *_individual_checks(fit, samples, log, **shared),
+            *_learned_effects(fit, samples),
+            *_training(fit),
+        ]
     return write_page(
         path,
         "report.html",
@@ -200,13 +200,7 @@ def _describe_endpoints(samples: Samples) -> pd.DataFrame:
 
 
 def _describe_covariates(samples: Samples) -> pd.DataFrame:
-    rows = []
-    for name, values in read_covariates(samples, None).items():
-        if values.dtype == "category":
-            text = ", ".join(f"{show(level)} (n={n})" for level, n in values.value_counts(sort=False).items())
-        else:
-            text = f"{values.median():.4g} ({values.min():.4g} to {values.max():.4g})"
-        rows.append((name, text, values.isna().sum()))
+    rows = [(name, describe_values(x), x.isna().sum()) for name, x in read_covariates(samples, None).items()]
     return pd.DataFrame(rows, columns=["covariate", "median (range), or subjects by level", "missing"])
 
 

@@ -36,8 +36,8 @@ def test_pcvpc_matches_tidyvpc(shared):
 
 def test_npde_matches_tidyvpc(shared):
     rows, simulated, expected = read(shared / "data/vpc/tidyvpc", "observed", "simulated", "expected_npde")
-    ours = [npde(own["DV"].to_numpy(), simulated.to_numpy()[own.index]) for _, own in rows.groupby("ID")]
-    assert_allclose(np.concatenate(ours), expected["npde"], rtol=0, atol=1e-8)
+    ours = npde(rows.assign(**UNCENSORED, subject=rows["ID"]), simulated.to_numpy(), np.random.default_rng(0))
+    assert_allclose(ours, expected["npde"], rtol=0, atol=1e-8)
 
 
 def test_percentiles_and_intervals_match_psn(shared):

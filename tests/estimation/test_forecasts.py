@@ -69,7 +69,7 @@ def test_a_row_without_dv_is_forecast_from_the_samples_before_it(fit, patients):
 def test_a_grid_of_forecasts_changes_no_other_prediction(fluorouracil_fit):
     records = fluorouracil_fit.data.select(range(1, 5)).records
     samples = records[records["EVID"] == 0]
-    grid = [samples.assign(TIME=samples["TIME"] + shift, DV=np.nan) for shift in (-10, -5, 0.2)]
+    grid = [samples.assign(TIME=samples["TIME"] + shift, DV=np.nan) for shift in (-10, -1, 0.2)]
     table = fluorouracil_fit.predict(pd.concat([records, *grid]).sort_values(["ID", "TIME"]))
     expected = fluorouracil_fit.predict(records)[NUMBERS].to_numpy()
     forecasts = table[NUMBERS].to_numpy().reshape(-1, 4, 3)
@@ -131,4 +131,4 @@ def test_a_long_history_gives_the_closed_form_in_linear_time(julia, level_model,
     means, sds = (np.log(2) + logs.cumsum(1) - logs) / counts, 0.5 * np.sqrt(1 + 1 / counts)
     errors = (np.log(table[NUMBERS]).to_numpy().reshape(2, -1, 3) - means[..., None]) / sds[:, None]
     assert_allclose(errors, np.broadcast_to([0, -1.645, 1.645], errors.shape), atol=0.05)
-    assert sum(solved) < 0.2 * 1024 * 2 * counts.sum()
+    assert sum(solved) < 0.06 * 1024 * 2 * counts.sum()

@@ -86,6 +86,18 @@ def test_values_that_no_sample_depends_on_stay_where_they_began(julia):
     assert "do not determine V2M, CLM" in str(fit)
 
 
+def test_a_cohort_from_the_fitted_population_is_not_warned_of(fluorouracil_fit, recwarn):
+    cohort = ps.cohorts.fluorouracil(1000, seed=7)
+    assert any(fluorouracil_fit.cohort.departure(cohort, name) for name in fluorouracil_fit.cohort.ranges)
+    fluorouracil_fit.simulate(cohort)
+    assert not recwarn
+    records = cohort.records
+    with pytest.warns(ps.ExtrapolationWarning, match="a little beyond.*AGE"):
+        fluorouracil_fit.simulate(records.assign(AGE=records["AGE"].clip(upper=80) + 15))
+    with pytest.warns(ps.ExtrapolationWarning, match=r"subject 9\): WT is 10, far"):
+        fluorouracil_fit.simulate(records.assign(WT=records["WT"].mask(records["ID"] == 9, 10)))
+
+
 def test_a_patient_unlike_the_fitted_ones_is_named(fluorouracil_fit, recwarn):
     patient = ps.cohorts.fluorouracil(1, seed=7).records
     fluorouracil_fit.predict(patient)

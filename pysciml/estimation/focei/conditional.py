@@ -8,8 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.expansion import Expansion
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 
 # In prior SDs, for forward differences of first derivatives. An adaptive solver's are the rougher.
 _NUDGE, _ADAPTIVE_NUDGE = 1e-6, 1e-4

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.expansion import expected_information
 from pysciml.estimation.focei import determinant
 from pysciml.estimation.focei.conditional import Conditional
 from pysciml.estimation.posterior import find_posteriors
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 
 # In log density: a mode must be this much higher to count as another one.
 _OTHER_MODE = 1e-3

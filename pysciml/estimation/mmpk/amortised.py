@@ -9,11 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.context import Report
+from pysciml.estimation.mmpk.adam import Adam
 from pysciml.estimation.mmpk.encoders import PatientEncoder, TimeLSTM, affine, on_device, silenced
 from pysciml.estimation.mmpk.epochs import run_epochs
 from pysciml.estimation.mmpk.features import Covariates, Scaler, Visits
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.sampling import log_mean_exp
 from pysciml.estimation.start import widened
 
@@ -116,8 +118,7 @@ def _train(
     learned[population.omega] = False
     moved = torch.zeros_like(initial, requires_grad=True)
     weights = list(encoder.network.parameters())
-    optimiser = torch.optim.Adam(weights, _ENCODER_RATE, betas=(0.9, 0.95), fused=True)
-    optimiser.add_param_group({"params": [moved], "lr": _POPULATION_RATE})
+    optimisers = (Adam(weights, _ENCODER_RATE, memory=0.95), Adam([moved], _POPULATION_RATE, memory=0.95))
 
     def theta() -> Tensor:
         return (initial + moved * steps * learned)[None]
@@ -134,10 +135,12 @@ def _train(
         for members in np.array_split(training[torch.randperm(len(training)).numpy()], n_batches):
             normals = torch.randn(len(members), _TRAINING_DRAWS // 2, problem.n_effects, dtype=torch.float64)
             loss = _damped_mean(-log_weights(everyone.take(members), torch.cat([normals, -normals], 1)))
-            optimiser.zero_grad()
             loss.backward()
-            if nn.utils.clip_grad_norm_([*weights, moved], 10).isfinite():
-                optimiser.step()
+            usable = nn.utils.clip_grad_norm_([*weights, moved], 10).isfinite()
+            for optimiser in optimisers:
+                if usable:
+                    optimiser.step()
+                optimiser.zero_grad()
             losses.append(loss.item())
         with torch.no_grad():
             held_out_loss = _damped_mean(-log_mean_exp(log_weights(held_out, held_out_normals)))

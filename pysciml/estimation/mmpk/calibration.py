@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.context import Report
 from pysciml.estimation.forecasting import draw_forecasts, forecast_cases
 from pysciml.estimation.mmpk.ensemble import Ensemble, draw_folds, train_ensemble, unseen
 from pysciml.estimation.mmpk.prior import Prior
 from pysciml.estimation.prediction import CALIBRATED_LEVELS, Calibration, Given, PosteriorPredictor
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.sampling import weighted_quantiles
 
 _FEWEST_SUBJECTS = 100

@@ -6,9 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from pysciml.estimation.mmpk.adam import Adam
+
 FOLDS = 5
 _HIDDEN = 16
-_RATE = 0.02
+_RATE, _LAST_RATE = 0.02, 0.001
 # In SDs of the effect. A covariate's path costs less and less beyond this, so a real effect is hardly shrunk.
 _KNEE = 0.3
 _PATH_COST, _WEIGHT_COST, _FILL_COST = 0.6, 0.05, 0.1
@@ -85,13 +87,12 @@ def train_ensemble(
     ensemble, inputs = Ensemble(len(penalties), covariates.shape[1], sds).float(), covariates.float()
     # The pull of pure noise on a weight grows with the square root of the number of subjects in the loss.
     penalties = penalties.float() * math.sqrt(n_sampled)
-    optimiser = torch.optim.Adam(ensemble.parameters(), _RATE, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps, _RATE / 20)
+    optimiser = Adam(ensemble.parameters(), _RATE)
     for step in range(steps):
+        optimiser.rate = _LAST_RATE + (_RATE - _LAST_RATE) * (1 + math.cos(math.pi * step / steps)) / 2
         # An interaction has no gradient at the start, so the penalty waits for it to form.
         ramp = min(1, 4 * (step + 1) / steps)
         optimiser.zero_grad()
         (loss(ensemble(inputs), step) + ramp * penalties @ ensemble.size()).backward()
         optimiser.step()
-        schedule.step()
     return ensemble.double().requires_grad_(False)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pysciml.data.dataset import Dataset
 from pysciml.data.schedule import Schedule
 from pysciml.errors import DataError
-from pysciml.estimation.problem import Cases
+from pysciml.estimation.cases import Cases
 
 
 @dataclass(frozen=True)

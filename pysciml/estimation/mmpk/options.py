@@ -78,15 +78,7 @@ class MMPK:
         )
 
     def estimate(self, problem: Problem, report: Report) -> Outcome:
-        model = problem.solver.model
-        covariates = self.covariates
-        if covariates is None:
-            covariates = [c.name for c in model.covariates if c.name in problem.solver.system.inputs]
-        categorical = [*self.categorical, *(c.name for c in model.covariates if c.levels)]
-        settings = refined.Settings(
-            covariates, categorical, self.biomarkers, self.epochs, self.standard_errors, self.calibrate
-        )
-        return refined.estimate(problem, settings, report)
+        return refined.estimate(problem, self, report)
 
     def __str__(self) -> str:
         return "MMPK-SciML"

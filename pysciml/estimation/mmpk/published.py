@@ -6,18 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
 from torch import Tensor, nn
 
 from pysciml.errors import ModelError
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.context import Report
+from pysciml.estimation.mmpk.adam import Adam
 from pysciml.estimation.mmpk.encoders import SampleEncoder, on_device
 from pysciml.estimation.mmpk.epochs import run_epochs
 from pysciml.estimation.mmpk.features import Covariates
 from pysciml.estimation.mmpk.subjects import Patients, Reading, Samples, Subjects
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.prediction import Calibration, Draws
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.uncertainty import Uncertainty
 
 _LEARNING_RATE = 0.01
@@ -153,9 +156,9 @@ def _train(
     """Return theta, which of it the loss depends on, the loss curve, and whether training stopped early."""
     problem, network = subjects.problem, list(subjects.network.parameters())
     theta = problem.population.initial.clone().requires_grad_()
-    optimiser = torch.optim.Adam(network, _LEARNING_RATE, weight_decay=preset.weight_decay, fused=True)
+    of_network = Adam(network, _LEARNING_RATE, decay=preset.weight_decay)
     # Decay would move the typical values that the data say nothing of, and they would look like estimates.
-    optimiser.add_param_group({"params": [theta], "weight_decay": 0})
+    of_theta = Adam([theta], _LEARNING_RATE)
 
     def epoch() -> dict[str, float]:
         losses = []
@@ -175,10 +178,11 @@ def _train(
                 - log_variance
             ).sum() / 2
             loss = (misfit + preset.kl_weight * divergence) / len(members)
-            optimiser.zero_grad()
             loss.backward()
             theta.grad.mul_(problem.population.free)  # type: ignore[union-attr]
-            optimiser.step()
+            for optimiser in (of_network, of_theta):
+                optimiser.step()
+                optimiser.zero_grad()
             losses.append(loss.item())
         return {"loss": float(np.mean(losses))}
 
@@ -187,7 +191,7 @@ def _train(
     )
     if curve.empty:  # interrupted with nothing to hand back
         raise KeyboardInterrupt
-    return theta.detach(), optimiser.state[theta]["exp_avg_sq"] > 1e-20, curve, stopped
+    return theta.detach(), of_theta.squares[0] > 1e-20, curve, stopped
 
 
 def _fit_errors(theta: Tensor, subjects: Subjects, effects: Tensor) -> Tensor:
@@ -196,19 +200,14 @@ def _fit_errors(theta: Tensor, subjects: Subjects, effects: Tensor) -> Tensor:
     rows = subjects.own_predictions(cases)
     rows = rows[problem.is_evidence(cases)[rows, 0].numpy()]
     predictions = problem.solve(theta[None], cases, effects[:, None]).predictions[rows]
-    change = torch.zeros_like(theta, requires_grad=True)
-    optimiser = torch.optim.LBFGS([change], max_iter=100, line_search_fn="strong_wolfe")
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        residuals = problem.residuals((theta + change * problem.population.free)[None], cases).take(rows)
-        densities = residuals.log_likelihood(predictions)
+    def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
+        moved = (theta + torch.from_numpy(change)).requires_grad_()
+        densities = problem.residuals(moved[None], cases).take(rows).log_likelihood(predictions)
         value = -densities[densities.isfinite()].mean()
-        value.backward()
-        return value
+        return value.item(), (torch.autograd.grad(value, moved)[0] * problem.population.free).numpy()
 
-    optimiser.step(loss)
-    return theta + change.detach()
+    return theta + torch.from_numpy(scipy.optimize.fmin_l_bfgs_b(loss, np.zeros(len(theta)), pgtol=1e-7)[0])
 
 
 def _as_effects(problem: Problem, etas: list[int], values: Tensor) -> Tensor:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from pysciml.errors import DataError
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.context import Report
 from pysciml.estimation.marginal import FEWEST_DRAWS, affordable_draws
 from pysciml.estimation.maximisation import Optimum, maximise, natural_steps
@@ -21,24 +22,18 @@ from pysciml.estimation.mmpk.prior import Prior, cost_of_gaps, train_prior
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.posterior import find_posteriors
 from pysciml.estimation.prediction import PosteriorPredictor
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.start import reopened, unseen_values, widened
-from pysciml.estimation.uncertainty import StandardErrors, Uncertainty, assess_by_sampling
+from pysciml.estimation.uncertainty import Uncertainty, assess_by_sampling
+
+if TYPE_CHECKING:
+    from pysciml.estimation.mmpk.options import MMPK
 
 # Omega shrinks once the network explains part of it, which changes what the network should learn.
 _NETWORK_ROUNDS = 2
 _NETWORK_STAGE = "Training the covariate network"
 # In OFV. A round that gains under 0.1 has moved the estimates by under a third of a standard error.
 _ROUGH_TOLERANCE, _TOLERANCE = 1.0, 0.1
-
-
-class Settings(NamedTuple):
-    covariates: Sequence[str]
-    categorical: Sequence[str]
-    biomarkers: Sequence[str]
-    epochs: int
-    standard_errors: StandardErrors | None
-    calibrate: bool
 
 
 class RefinedPredictor(PosteriorPredictor):
@@ -72,8 +67,7 @@ class RefinedNetworks:
         return RefinedPredictor(self, problem)
 
 
-def estimate(problem: Problem, settings: Settings, report: Report) -> Outcome:
-    covariates, categorical, biomarkers, epochs, kind, _ = settings
+def estimate(problem: Problem, options: "MMPK", report: Report) -> Outcome:
     population, everyone = problem.population, Cases.whole(problem.schedule)
     n_sampled = len(problem.measured_subjects)
     if n_sampled < 2:
@@ -81,13 +75,19 @@ def estimate(problem: Problem, settings: Settings, report: Report) -> Outcome:
             f"{problem.data.source} has one subject with measurements. MMPK needs more, to hold some out."
         )
     report("Training the encoder", "preparing the model")
-    encoder = Encoder.scaled_to(problem, Covariates.learn(problem.data, covariates, categorical), biomarkers)
+    own, covariates = problem.solver.model.covariates, options.covariates
+    if covariates is None:
+        covariates = [c.name for c in own if c.name in problem.solver.system.inputs]
+    reader = Covariates.learn(
+        problem.data, covariates, [*options.categorical, *(c.name for c in own if c.levels)]
+    )
+    encoder = Encoder.scaled_to(problem, reader, options.biomarkers)
     features = encoder.read(problem)
     # This names a sample that no parameter values can explain, before any time goes into training.
     typical = torch.zeros(len(everyone), problem.n_effects, dtype=torch.float64)
     find_posteriors(problem, population.initial[None], everyone, typical, matches=0, tolerance=math.inf)
     steps = natural_steps(problem)
-    theta, training = train_encoder(problem, encoder, steps, epochs, report)
+    theta, training = train_encoder(problem, encoder, steps, options.epochs, report)
 
     with torch.no_grad():
         start, _ = encoder.encode(problem, theta[None], features, everyone)
@@ -134,16 +134,16 @@ def estimate(problem: Problem, settings: Settings, report: Report) -> Outcome:
             "Maximising the likelihood", optimum.theta, optimum.posterior.mean, draws, _TOLERANCE
         )
         uncertainty = best.uncertainty
-        if kind is not None:
+        if options.standard_errors is not None:
             report("Standard errors", "")
-            uncertainty = assess_by_sampling(problem, theta, effects, steps, kind, draws)
+            uncertainty = assess_by_sampling(problem, theta, effects, steps, options.standard_errors, draws)
 
     if not converged:
         notes.append("The likelihood was still rising. Fit again from this fit, or simplify the model.")
     uncertainty = uncertainty._replace(unidentified=uncertainty.unidentified | blind)
     # Ctrl-C during the calibration must not cost the standard errors.
     best = best._replace(theta=theta, effects=effects, uncertainty=uncertainty, converged=converged)
-    if settings.calibrate and (found := calibrate(problem, theta, features.covariates, prior, report)):
+    if options.calibrate and (found := calibrate(problem, theta, features.covariates, prior, report)):
         notes.append(found.note)
         best = best._replace(predictor=replace(predictor, corrections=found.corrections))
     return best

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pysciml.data.schedule import Batch, ragged
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.mmpk.encoders import (
     PatientEncoder,
     SampleEncoder,
@@ -19,7 +20,7 @@ from pysciml.estimation.mmpk.encoders import (
     silenced,
 )
 from pysciml.estimation.mmpk.features import Covariates, Scaler, Visits
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)

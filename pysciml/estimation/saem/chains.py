@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.expansion import Expansion, expected_information
 from pysciml.estimation.posterior import with_unit_prior
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.sampling import Gaussian
 
 _TARGET_ACCEPTANCE = 0.3

@@ -7,11 +7,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pysciml.estimation.cases import Cases
 from pysciml.estimation.context import Report
 from pysciml.estimation.maximisation import natural_steps
 from pysciml.estimation.outcome import Outcome
 from pysciml.estimation.posterior import find_posteriors, with_unit_prior
-from pysciml.estimation.problem import Cases, Problem
+from pysciml.estimation.problem import Problem
 from pysciml.estimation.saem.chains import Chains
 from pysciml.estimation.sampling import Gaussian
 from pysciml.estimation.start import widened
