@@ -60,21 +60,16 @@ def log_mean_exp(log_weights: Tensor) -> Tensor:
 
 
 def weighted_quantiles(values: Tensor, weights: Tensor, levels: Tensor) -> Tensor:
-    """Return [row, level] from values and normalised weights [row, draw].
-
-    Each is the mean of the values within one effective draw's weight of its level. Interpolating between
-    two draws would instead jump as a light one passes by.
-    """
+    """Return [row, level] from values and normalised weights [row, draw], interpolating between draws."""
     order = torch.from_numpy(values.numpy().argsort(1))  # several times as fast as PyTorch's sort
-    values, weights = values.gather(1, order), weights.gather(1, order)
-    reach = torch.linalg.vecdot(weights, weights)[:, None]
-    ends = torch.cat([levels - reach, levels + reach], 1).clamp(0, 1 - 1e-12)
-    below, sums = weights.cumsum(1), (weights * values).cumsum(1)
-    draw = torch.searchsorted(below, ends, right=True).clamp(max=values.shape[1] - 1)
-    integrals = sums.gather(1, draw) - (below.gather(1, draw) - ends) * values.gather(1, draw)
-    (low, high), (start, end) = integrals.chunk(2, 1), ends.chunk(2, 1)
-    # Rounding must not take it beyond the values that it is the mean of.
-    return ((high - low) / (end - start)).clamp(*values.gather(1, draw).chunk(2, 1))
+    weights = weights.gather(1, order)
+    centres = weights.cumsum(1).sub_(weights, alpha=0.5)
+    above = torch.searchsorted(centres, levels.expand(len(values), -1).contiguous()).clamp(
+        1, values.shape[1] - 1
+    )
+    low, high = centres.gather(1, above - 1), centres.gather(1, above)
+    share = ((levels - low) / (high - low).clamp(min=1e-300)).clamp(0, 1)
+    return values.gather(1, order.gather(1, above - 1)).lerp(values.gather(1, order.gather(1, above)), share)
 
 
 def pareto_k(log_weights: Tensor) -> Tensor:

@@ -99,11 +99,3 @@ def test_weighted_quantiles_of_a_tilted_sample():
     levels = torch.tensor([0.05, 0.5, 0.95], dtype=torch.float64)
     quantiles = weighted_quantiles(values, (-((values - 1) ** 2) / 2).softmax(1), levels)
     assert_allclose(quantiles[0], stats.norm(1).ppf(levels), atol=1e-4)
-
-
-def test_a_draw_without_weight_moves_no_quantile():
-    values = torch.tensor([[3, 0, 1, 2, 1.4], [3, 0, 1, 2, 9]], dtype=torch.float64)
-    weights = torch.tensor([0.25] * 4 + [0], dtype=torch.float64).expand(2, -1)
-    levels = torch.tensor([0.25, 0.5, 0.75], dtype=torch.float64)
-    expected = np.quantile([0, 1, 2, 3], levels, method="hazen")
-    assert_allclose(weighted_quantiles(values, weights, levels), [expected] * 2, atol=1e-9)
