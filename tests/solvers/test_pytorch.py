@@ -1,16 +1,16 @@
-"""What only the PyTorch engine does: its compiled expressions, its refusal of stiff jobs, and its cost."""
+"""What only the PyTorch engine does: its compiled expressions, its short cuts, its refusals and its cost."""
 
 import numpy as np
 import pytest
 import sympy
 import torch
 from numpy.testing import assert_allclose
-from solvers.support import DEPOT, body, dose, left, samples, table
+from solvers.support import DEPOT, Method, body, by_record, dose, left, random_records, samples, table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pysciml as ps
 from pysciml.language.symbolic import Softplus, Where, evaluate
-from pysciml.solvers.interface import Failure, Input
+from pysciml.solvers.interface import Failure, Input, Variation
 from pysciml.solvers.pytorch.program import Program
 
 x, y, p, q = sympy.symbols("x y p q")
@@ -86,9 +86,86 @@ def test_work_is_the_sum_of_the_subjects_own(algorithm):
     assert work(400, 80) < 1.1 * 4 * (short + long)
 
 
-def test_second_derivatives_are_refused_rather_than_wrong():
+@pytest.mark.parametrize("power", [1, 2])
+def test_second_derivatives_are_refused_rather_than_wrong(power):
     k = torch.tensor(0.1, dtype=torch.float64, requires_grad=True)
-    loss = stepper(dose(0), samples(1))({"K": k}).square().sum()
+    predictions = stepper(dose(0), samples(1))({"K": k.exp()})
+    loss = predictions.sum() if power == 1 else predictions.square().sum()
     (gradient,) = torch.autograd.grad(loss, k, create_graph=True)
     with pytest.raises(RuntimeError, match="differentiate twice"):
         gradient.backward()
+
+
+def test_exact_propagation_has_second_derivatives():
+    frame = table(dose(0, CMT=DEPOT, II=2, ADDL=3), dose(1, RATE=-2), samples(2.5, 9))
+    solver, point = ps.Solver(body, frame, engine="torch"), {"K": 0.5, "KA": 0.5, "LAG": 0.2, "D": 0.7}
+    tensors = [torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in point.values()]
+    assert torch.autograd.gradgradcheck(lambda *given: solver(dict(zip(point, given, strict=True))), tensors)
+
+
+def test_draws_that_share_their_events_are_each_solved_as_if_alone():
+    frame, rng = random_records(4, 30), np.random.default_rng(4)
+    solver = ps.Solver(body, frame, engine="torch")
+    shared = {
+        name: Input(torch.tensor(x), "record", Variation.NEXT_VALUE) for name, x in by_record(frame).items()
+    }
+    drawn = {name: torch.from_numpy(rng.uniform(0.3, 1, (30, 3))) for name in ("K", "KIN", "A0")}
+    drawn["K"][::4, 1], drawn["KIN"][::7, 2] = np.nan, np.inf
+
+    def solve(draws):
+        given = {name: Input(values[:, draws].clone().requires_grad_()) for name, values in drawn.items()}
+        count = given["K"].values.shape[1]
+        predictions, failures = solver.solve(solver.batch, shared | given, count)
+        gradients = torch.autograd.grad(predictions.sin().sum(), [x.values for x in given.values()])
+        jacobian = solver.linearise(solver.batch, shared | given, list(drawn), count)[1]
+        return predictions.detach(), failures, jacobian, *gradients
+
+    alone = zip(*(solve([draw]) for draw in range(3)), strict=True)
+    for together, apart in zip(solve([0, 1, 2]), alone, strict=True):
+        assert_allclose(together, np.concatenate(apart, 1), rtol=1e-10, atol=1e-10, equal_nan=False)
+
+
+def test_events_that_are_kept_serve_any_values_draws_and_mode():
+    model = ps.models.compartmental(1, CL=0.1, V=1)
+    solver = ps.Solver(model, table(dose(0), samples(1, 5)), engine="torch")
+    with torch.inference_mode():
+        assert_allclose(solver(), left(100, [1, 5]), rtol=1e-12)
+        slopes = solver.linearise(solver.batch, {}, ["CL"])[1]
+    assert_allclose(slopes[:, 0, 0], left(100, [1, 5]) * [-1, -5], rtol=1e-12)
+    for rates in ([0.2], [0.3, 0.4], [0.5]):
+        clearance = torch.tensor([rates], dtype=torch.float64, requires_grad=True)
+        predictions = solver.solve(solver.batch, {"CL": Input(clearance)}, len(rates)).predictions
+        assert_allclose(predictions.detach(), left(100, [[1], [5]], np.array(rates)), rtol=1e-12)
+
+
+ORAL = ps.models.compartmental(1, "first_order", lag=True, CL=0.1, V=1, KA=1, TLAG=0.3)
+
+
+@pytest.mark.parametrize("names", [["KA", "CL"], ["KA", "TLAG"]])
+@pytest.mark.parametrize("by", ["subject", "record"])
+def test_a_depot_that_is_not_stepped_gives_the_exact_answers(names, by):
+    frame = table(
+        *(
+            dose(0, II=3, ADDL=1, SS=1),
+            samples(1, 4),
+            {"TIME": 4.5, "EVID": 2, "CMT": -1},
+            dose(6),
+            samples(7),
+        ),
+        *(dose(0, ID=2), samples(0.5, ID=2), dose(1, ID=2, EVID=4), samples(2, 300, ID=2)),
+    ).assign(DVID=1)
+    results, stepped = [], Method("torch", "explicit")
+    for method in (stepped, Method("torch", "exact")):
+        # Without SS, derivatives run on across the events.
+        for rows in (frame, frame.drop(columns="SS")):
+            spread = torch.linspace(1, 1.3, 2 if by == "subject" else len(frame), dtype=torch.float64)
+            values = {name: (ORAL.values[name] * spread).requires_grad_() for name in names}
+            predictions = method.solver(ORAL, rows)(values)
+            gradients = torch.autograd.grad(predictions.square().sum(), list(values.values()))
+            results.append(torch.cat([predictions.detach(), *gradients]))
+    stepped.check(torch.cat(results[:2]), torch.cat(results[2:]))
+
+
+def test_fast_absorption_from_such_a_depot_is_not_stiff():
+    solver = ps.Solver(ORAL, table(dose(0), samples(24.3)), engine="torch", algorithm="explicit")
+    assert_allclose(solver({"KA": 1e6}), left(100, [24]), rtol=1e-5)

@@ -11,7 +11,7 @@ from pysciml.language.system import System
 from pysciml.solvers.pytorch.program import Program
 
 _ELAPSED = sympy.Dummy("elapsed")
-_slope = lru_cache(maxsize=4096)(differentiate)
+slope = lru_cache(maxsize=4096)(differentiate)
 
 
 def inflow_name(state: int) -> str:
@@ -27,7 +27,7 @@ class Field:
     """Each state has `width` columns: its amount, and then its derivatives.
 
     With `restarts`, those begin anew in every segment, and the first are in each starting amount. The rest
-    are in the directions. A clock's value is that at the segment's start.
+    are in the directions. A clock's value is that at the segment's start, and so is a `fading` state's.
     """
 
     def __init__(
@@ -36,22 +36,28 @@ class Field:
         infused: tuple[int, ...],
         directions: tuple[str, ...],
         restarts: bool,
+        fading: tuple[tuple[int, sympy.Expr], ...],
         device: torch.device,
     ) -> None:
         states = list(map(sympy.Symbol, system.states))
         self.n_states, self.restarts, self.device = len(states), restarts, device
         self.directions = dict(enumerate(directions, 1 + restarts * len(states)))  # by column
         self.width = 1 + restarts * len(states) + len(directions)
-        inflows = {sympy.Symbol(inflow_name(i)): i for i in infused}
-        terms = {(0, i): rate for i, rate in enumerate(system.derivatives)}
-        for inflow, i in inflows.items():
-            terms[0, i] += inflow
+        self.fading = dict(fading)
+        factors = {i: sympy.exp(rate * _ELAPSED) for i, rate in fading}
+        faded = {states[i]: states[i] * factor for i, factor in factors.items()}
+        rates = {i: rate.xreplace(faded) for i, rate in enumerate(system.derivatives) if i not in factors}
+        for i in infused:
+            rates[i] += sympy.Symbol(inflow_name(i))
+        terms = {(0, i): rate for i, rate in rates.items()}
         for column, name in self.directions.items():
             symbol = sympy.Symbol(name)
-            for i, rate in enumerate(system.derivatives):
-                if rate.has(symbol) or inflows.get(symbol) == i:
-                    terms[column, i] = sympy.S.One if symbol in inflows else _slope(rate, symbol)
-        jacobian = system.jacobian if self.width > 1 else {}
+            terms |= {(column, i): slope(rate, symbol) for i, rate in rates.items() if rate.has(symbol)}
+        jacobian = {
+            (i, j): entry.xreplace(faded) * factors.get(j, 1)
+            for (i, j), entry in system.jacobian.items()
+            if i in rates and self.width > 1
+        }
         self.cells, self.entries = list(terms), list(jacobian)
 
         renamed = {clock: clock + _ELAPSED for clock in map(sympy.Symbol, CLOCKS)}
@@ -70,10 +76,8 @@ class Slopes:
     def __init__(self, field: Field, constants: torch.Tensor, off: torch.Tensor | None) -> None:
         n, count, self._constants, self._off = field.n_states, constants.shape[1], constants, off
         self.point, self.result, forcing = constants.new_zeros(3, field.width, n, count)
-        self.elapsed, jacobian = (
-            constants.new_zeros(count),
-            constants.new_zeros(n * (field.width > 1), n, count),
-        )
+        self.elapsed = constants.new_zeros(count)
+        jacobian = constants.new_zeros(n if field.width > 1 else 0, n, count)  # by source
         outputs = [(forcing if column else self.result)[column, i] for column, i in field.cells]
         outputs += [jacobian[j, i] for i, j in field.entries]
         self._seldom, self.calls = field.program.bind(constants, [*self.point[0], self.elapsed], outputs)

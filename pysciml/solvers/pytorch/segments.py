@@ -38,6 +38,10 @@ class Segments:
         return counts[counts > 0]
 
     @property
+    def infused(self) -> tuple[int, ...]:
+        return tuple(state for state in range(self.off.shape[1]) if inflow_name(state) in self.values)
+
+    @property
     def span(self) -> torch.Tensor:
         return not_negative(self.end - self.start)
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from pysciml.language.expression import CLOCKS, TIME
-from pysciml.solvers.pytorch.field import Field, Slopes, field_of, inflow_name
+from pysciml.solvers.pytorch.fading import fading_rates
+from pysciml.solvers.pytorch.field import Slopes, field_of, inflow_name
 from pysciml.solvers.pytorch.indexing import pick
 from pysciml.solvers.pytorch.matrices import apply, scan
 from pysciml.solvers.pytorch.rows import Rows, names_in, varies
@@ -21,7 +22,7 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
     """Return the amounts [segment, state] after each segment. A chain that cannot be solved fails its job."""
     pieces, last = split_at_switches(rows, segments)
     inputs, span, n = pieces.inputs, pieces.span, len(rows.system.states)
-    used = {*names_in(*rows.system.derivatives), *map(inflow_name, range(n))}
+    used = {*names_in(*rows.system.derivatives), *map(inflow_name, pieces.infused)}
     moves = {name: change(value) for name, value in inputs.items() if name in used and varies(value)}
     # Where every direction holds along its whole chain, derivatives run on from one segment to the next.
     restarts = varies(span) or varies(pieces.added) or not rows.constant.issuperset(moves)
@@ -30,7 +31,7 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
     shift = moves.pop(clocks[-1], None) if clocks else None
     if shift is not None and len(clocks) > 1:
         moves[TIME] = change(inputs[TIME]) - shift
-    walked = walk(rows.system, _field(rows, pieces, tuple(moves), restarts), pieces, rows.settings)
+    walked = _walk(rows, pieces, tuple(moves), restarts=restarts)
     rows.fail_as(pieces.row, walked.failures)
     amounts = _amounts(rows, pieces, walked)
     if not (moves or restarts):
@@ -55,7 +56,7 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
 def try_chains(rows: Rows, segments: Segments) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
     """Return each chain's final amounts, their Jacobian in what its first segment adds, and its failure."""
     pieces, n = split_at_switches(rows, segments)[0], len(rows.system.states)
-    walked, lengths = walk(rows.system, _field(rows, pieces, (), True), pieces, rows.settings), pieces.lengths
+    walked, lengths = _walk(rows, pieces, (), restarts=True), pieces.lengths
     first = np.cumsum(lengths) - lengths
     seeds = walked.columns.new_zeros(n, len(pieces.row), n)
     seeds[:, first] = torch.eye(n, dtype=torch.float64, device=rows.device)[:, None]
@@ -102,15 +103,16 @@ def _amounts(rows: Rows, pieces: Segments, walked: Walk) -> torch.Tensor:
     return walked.columns[0].T.masked_fill(rows.tensor(~pieces.kept)[:, None], 0) + pieces.added.detach()
 
 
-def _field(rows: Rows, pieces: Segments, directions: tuple[str, ...], restarts: bool) -> Field:
-    infused = tuple(state for state in range(len(rows.system.states)) if inflow_name(state) in pieces.values)
-    return field_of(rows.system, infused, directions, restarts, rows.device)
+def _walk(rows: Rows, pieces: Segments, directions: tuple[str, ...], *, restarts: bool) -> Walk:
+    system, infused = rows.system, pieces.infused
+    field = field_of(system, infused, directions, restarts, fading_rates(system, infused), rows.device)
+    return walk(system, field, pieces, rows.settings)
 
 
 @torch.no_grad()
 def _slope(rows: Rows, pieces: Segments, elapsed: torch.Tensor, amounts: torch.Tensor) -> torch.Tensor:
     """Return the rates [state, segment] this far into each segment, or 0 where its amounts are dropped."""
-    field, off = _field(rows, pieces, (), False), rows.tensor(pieces.off.T)
+    field, off = field_of(rows.system, pieces.infused, (), False, (), rows.device), rows.tensor(pieces.off.T)
     slopes = Slopes(field, field.program.constants(pieces.inputs, len(elapsed)), off)
     rates = slopes(elapsed, amounts.masked_fill(off, 0))[0]
     return rates.nan_to_num(0, 0, 0).masked_fill(rows.tensor(~pieces.kept), 0)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pysciml.language.expression import CLOCKS, TIME, TIME_AFTER_DOSE
+from pysciml.language.expression import CLOCKS, TIME
 from pysciml.language.system import System
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure
+from pysciml.solvers.pytorch.fading import Fading
 from pysciml.solvers.pytorch.field import Field
 from pysciml.solvers.pytorch.indexing import pick, take_each
 from pysciml.solvers.pytorch.segments import Segments
@@ -63,15 +64,14 @@ def walk(system: System, field: Field, segments: Segments, settings: Settings) -
 class _Walker:
     def __init__(self, system: System, field: Field, segments: Segments, settings: Settings) -> None:
         self.field, self.settings, self.floor = field, settings, -_STRAY * settings.atol
-        self.clocks = [clock for clock in CLOCKS if system.uses(clock)]
         count, lengths, values = len(segments.row), segments.lengths, segments.inputs
         self.constants = field.program.constants(values, count)
         self.off = segments.off if segments.off.any() else None
         self.dropped, self.added = ~segments.kept, segments.added.detach().contiguous().cpu().numpy()
         self.span = segments.span.detach().cpu().numpy()
         self.covered = np.cumsum(self.span)
-        self.since = values[TIME_AFTER_DOSE].detach().cpu().numpy()
-        self.course = np.bincount(segments.chain, self.span)[segments.chain]
+        self.fading = Fading(field, values, self.span)
+        self.limits = _step_limits(system, segments, self.span, self.fading.lifetime)
         self.weights = _weights(field, values, count)
         differs = (self.constants[:, 1:] != self.constants[:, :-1]).any(0).cpu().numpy()
         self.changing = self.off is not None or (differs & (np.diff(segments.chain) == 0)).any()
@@ -141,6 +141,7 @@ class _Walker:
             return
         lanes = self.lanes
         segment, y = lanes.segment[which], pick(self.stepper.y, which, 2).cpu().numpy()
+        self.fading.finish(y, segment)
         amounts = y[0]
         amounts[(amounts < 0) & (amounts >= self.floor)] = 0
         self.columns[segment] = y.transpose(2, 0, 1)
@@ -156,7 +157,8 @@ class _Walker:
         """Try one step in every lane. Return which may take it, and which then reach their segment's end."""
         lanes, stepper = self.lanes, self.stepper
         left = lanes.span - lanes.elapsed
-        step = np.minimum(lanes.step, self._longest_step()) if self.clocks else lanes.step
+        since, first, longest = self.limits.take(lanes.segment, 0).T
+        step = np.minimum(lanes.step, np.maximum(np.minimum(2 * (since + lanes.elapsed), longest), first))
         last = 1.05 * step >= left
         step = np.where(last, left, step)
         ratio = stepper.attempt(lanes.elapsed, step)
@@ -175,13 +177,6 @@ class _Walker:
         proposed = step * np.fmin(np.fmax(0.9 * ratio ** (-1 / ORDER), 0.1), 10)
         lanes.step = np.where(ended, np.maximum(lanes.step, proposed), proposed)
         return passed & ~empty, ended & lanes.live
-
-    def _longest_step(self) -> np.ndarray:
-        """Where a rate follows a clock, a long step could pass over a brief input and see no error."""
-        segment = self.lanes.segment
-        shortest = _FIRST_STEP * (self.since[segment] + self.span[segment])
-        longest = _LONGEST_STEP * self.course[segment] if TIME in self.clocks else np.inf
-        return np.maximum(np.minimum(2 * (self.since[segment] + self.lanes.elapsed), longest), shortest)
 
     def _look_over(self, ended: np.ndarray) -> bool:
         """Stop the lanes that have failed, and say whether there are any."""
@@ -209,6 +204,24 @@ class _Walker:
             False,
         )
         return bool(failed.any())
+
+
+def _step_limits(system: System, segments: Segments, span: np.ndarray, lifetime: np.ndarray) -> np.ndarray:
+    """Return [segment, 3]: the time after dose at its start, the first step after a dose, and the longest.
+
+    Where a rate follows a clock or a fading state, a long step could pass over a brief input and see no
+    error. So steps start short, and at most triple the time after dose.
+    """
+    since, first, longest = (
+        (segments.start - segments.dosed_at).cpu().numpy(),
+        lifetime,
+        np.full_like(span, np.inf),
+    )
+    if any(map(system.uses, CLOCKS)):
+        first = np.minimum(first, _FIRST_STEP * (since + span))
+    if system.uses(TIME):
+        longest = _LONGEST_STEP * np.bincount(segments.chain, span)[segments.chain]
+    return np.column_stack([since, first, longest])
 
 
 def _weights(field: Field, values: Mapping[str, torch.Tensor], count: int) -> np.ndarray:

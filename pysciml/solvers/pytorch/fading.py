@@ -1,0 +1,64 @@
+"""Compartments that only empty, at a constant rate, as most depots do.
+
+Following one down to atol would take most of the steps. So the stepper holds its amount at the segment's
+start, the other equations read that times ``exp(rate * elapsed)``, and the segment's end applies the factor.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+import sympy
+import torch
+
+from pysciml.language.symbolic import Where
+from pysciml.language.system import System
+from pysciml.solvers.pytorch.field import Field, slope
+from pysciml.solvers.pytorch.rows import names_in, stack
+
+
+@lru_cache(maxsize=64)
+def fading_rates(system: System, infused: tuple[int, ...]) -> tuple[tuple[int, sympy.Expr], ...]:
+    """Return each such state with its rate, which is negative for a loss."""
+    inputs = set(system.inputs)
+    return tuple(
+        (i, system.jacobian[i, i])
+        for i, (state, derivative) in enumerate(zip(system.states, system.derivatives, strict=True))
+        if i not in infused
+        and set(names_in(derivative)) - inputs == {state}
+        and (i, i) in system.jacobian
+        and inputs.issuperset(names_in(system.jacobian[i, i]))
+        and system.production[i] == 0
+        # A step has a zero slope, so conditions are checked apart.
+        and not any(step.has(sympy.Symbol(state)) for step in derivative.atoms(Where))
+    )
+
+
+class Fading:
+    """What becomes of the field's fading states over each segment.
+
+    Attributes:
+        lifetime: For each segment, the time in which the fastest of them changes by a factor of e.
+    """
+
+    def __init__(self, field: Field, values: Mapping[str, torch.Tensor], span: np.ndarray) -> None:
+        def by_segment(expression: sympy.Expr) -> np.ndarray:
+            return stack([expression], values, span.shape, field.device)[0].cpu().numpy()
+
+        self.lifetime = np.full(len(span), np.inf)
+        self._factors, self._slopes = {}, {}
+        for i, expression in field.fading.items():
+            rate = np.where(span > 0, by_segment(expression), 0)
+            self.lifetime = np.minimum(self.lifetime, np.where(np.isfinite(rate), 1 / abs(rate), np.inf))
+            self._factors[i] = np.exp(rate * span)
+            for column, name in field.directions.items():
+                if name in names_in(expression):
+                    change = by_segment(slope(expression, sympy.Symbol(name)))
+                    self._slopes[column, i] = np.where(span > 0, change * span, 0)
+
+    def finish(self, y: np.ndarray, segment: np.ndarray) -> None:
+        """Bring `y` [column, state, lane] to the end of each lane's segment."""
+        for (column, i), slopes in self._slopes.items():
+            y[column, i] += y[0, i] * slopes[segment]
+        for i, factors in self._factors.items():
+            y[:, i] *= factors[segment]
