@@ -9,6 +9,7 @@ from scipy.special import wrightomega
 from solvers.support import dose, samples, table
 
 import pysciml as ps
+from pysciml.solvers.interface import Input
 
 SATURABLE = ps.models.michaelis_menten.with_values({"V": 1})
 
@@ -26,6 +27,14 @@ def test_saturable_elimination(stepper, km):
     times = [0.5, 4, 4.99, 5.001] if km < 1 else [0.5, 4, 6, 9]
     solver = stepper.solver(SATURABLE, table(dose(0, CMT=2), samples(*times)))
     stepper.check(solver({"KM": km}), eliminated(100, times, 20, km), atol=1e-5)
+
+
+def test_no_draw_slips_past_the_default_tolerance_as_saturation_ends(engine):
+    vmax, km = np.random.default_rng(0).lognormal(np.log([[20], [2]]), 0.5, (2, 5000))
+    solver = ps.Solver(SATURABLE, table(dose(0, CMT=2), samples(5)), engine=engine, algorithm="explicit")
+    inputs = {"VMAX": Input(torch.tensor(vmax[None])), "KM": Input(torch.tensor(km[None]))}
+    predictions = solver.solve(solver.batch, inputs, len(km)).predictions[0]
+    assert_allclose(predictions, eliminated(100, 5, vmax, km), rtol=1e-4, atol=1e-7)
 
 
 def test_a_long_step_does_not_carry_zero_order_elimination_past_zero(stepper):

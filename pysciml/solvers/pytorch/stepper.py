@@ -13,10 +13,12 @@ from scipy.integrate import DOP853
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.pytorch.field import Field, Slopes
 
-ORDER = 8
+# The error estimate grows as this power of the step.
+ERROR_ORDER = 6
 _STAGES = DOP853.n_stages
-# Each row weighs the start and the stages: for each stage's point, the result, and two errors.
-_TABLEAU = np.vstack([DOP853.A, DOP853.B, DOP853.E5[:_STAGES], DOP853.E3[:_STAGES]])
+# Each row weighs the start and the stages: for each stage's point, the result, and the fifth-order error.
+# Hairer's discount on that error is left out: as saturation ends, it passes steps that are wrong by half.
+_TABLEAU = np.vstack([DOP853.A, DOP853.B, DOP853.E5[:_STAGES]])
 _TABLEAU = np.column_stack([np.arange(len(_TABLEAU)) <= _STAGES, _TABLEAU])
 
 
@@ -37,8 +39,8 @@ class Stepper:
     ) -> None:
         self._rtol, self._atol, self.weights = settings.rtol, settings.atol, weights
         self.slopes = slopes = Slopes(field, constants, off)
-        self._stages, results = y.new_empty(1 + _STAGES, *y.shape), y.new_empty(3, *y.shape)
-        self.y, self.after, self._errors = self._stages[0].copy_(y), results[0], results[1:]
+        self._stages, results = y.new_empty(1 + _STAGES, *y.shape), y.new_empty(2, *y.shape)
+        self.y, self.after, self._error = self._stages[0].copy_(y), results[0], results[1]
         self._elapsed, self._step = y.new_empty(2, y.shape[2])
 
         tableau, stages = torch.from_numpy(_TABLEAU).to(y.device), self._stages.flatten(1)
@@ -60,8 +62,7 @@ class Stepper:
         self._step.copy_(torch.from_numpy(step))
         for call in self._calls:
             call()
-        fifth, third = self._errors.abs_().div_(self._bounds(self.after)).amax((1, 2)).cpu().numpy()
-        return fifth / np.sqrt(1 + np.square(0.1 * third / (fifth + 1e-300)))
+        return self._error.abs_().div_(self._bounds(self.after)).amax((0, 1)).cpu().numpy()
 
     def accept(self, moved: np.ndarray) -> None:
         torch.where(torch.from_numpy(moved).to(self.y.device), self.after, self.y, out=self.y)

@@ -19,7 +19,7 @@ from pysciml.solvers.pytorch.fading import Fading
 from pysciml.solvers.pytorch.field import Field
 from pysciml.solvers.pytorch.indexing import pick, take_each
 from pysciml.solvers.pytorch.segments import Segments
-from pysciml.solvers.pytorch.stepper import ORDER, Stepper
+from pysciml.solvers.pytorch.stepper import ERROR_ORDER, Stepper
 
 # An amount within this many atol below zero has only strayed there.
 _STRAY = 100
@@ -168,13 +168,13 @@ class _Walker:
         ratio[empty] = 0
         passed = ratio <= 1
         if (passed & (stepper.after[0].amin(0).cpu().numpy() < self.floor)).any():
-            ratio[passed & stepper.overshoots(self.floor)] = 2**ORDER
+            ratio[passed & stepper.overshoots(self.floor)] = 2**ERROR_ORDER
             passed = ratio <= 1
         lanes.elapsed += step * passed
         lanes.taken += 1
         lanes.met_nan |= ~np.isfinite(ratio)
         ended = passed & last
-        proposed = step * np.fmin(np.fmax(0.9 * ratio ** (-1 / ORDER), 0.1), 10)
+        proposed = step * np.fmin(np.fmax(0.9 * ratio ** (-1 / ERROR_ORDER), 0.1), 10)
         lanes.step = np.where(ended, np.maximum(lanes.step, proposed), proposed)
         return passed & ~empty, ended & lanes.live
 
