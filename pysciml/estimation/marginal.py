@@ -50,11 +50,14 @@ class Marginal:
     most of the sampling noise in the gradient, and avoids the slow crawl of an EM algorithm.
     """
 
-    def __init__(self, problem: Problem, theta: Tensor, start: Tensor, draws: int) -> None:
-        self.problem, self.theta = problem, theta
+    def __init__(
+        self, problem: Problem, theta: Tensor, start: Tensor, draws: int, wide: bool = False
+    ) -> None:
+        """A curvature, which rests on the posteriors' tails, needs about half as many `wide` draws."""
+        self.problem, self.theta, widening = problem, theta, _widening(problem) ** 0.4 if wide else 1
         everyone = Cases.whole(problem.schedule)
         self._parts = [(members, everyone.take(members)) for members in problem.parts(everyone, draws)]
-        self._draws = [_draws(problem, cases, draws) for _, cases in self._parts]
+        self._draws = [_draws(problem, cases, draws, widening) for _, cases in self._parts]
         posterior = find_posteriors(problem, theta[None], everyone, start, matches=2)
         factor, n = problem.cholesky(theta[None])[0], problem.n_effects
         information = torch.cat(

@@ -21,7 +21,7 @@ SPAN_OVER_KINKS = 0.5
 # In standard errors. Where a smooth likelihood is near quadratic, one difference this short does for two.
 _ONE_SIDED_SPAN = 0.05
 # Subjects times draws. With as many, a standard error's own sampling error is about 1%.
-_ENOUGH_DRAWS = 32_768
+_ENOUGH_DRAWS = 16_384
 # Along a direction with less information, the standard error is over 3 on the log scale: a factor of 20.
 _LEAST_INFORMATION = 1 / 9
 # Curvature per natural step that is too negative to be the rounding of a flat direction.
@@ -130,7 +130,7 @@ def assess_by_sampling(
         few = affordable_draws(problem, 64, 100_000)
         enough = 2 ** int(math.log2(max(FEWEST_DRAWS, _ENOUGH_DRAWS / len(problem.measured_subjects))))
         draws = max(few, min(draws, enough))
-        marginal = Marginal(problem, theta, effects, draws)
+        marginal = Marginal(problem, theta, effects, draws, wide=True)
 
         def terrain() -> Roaming:
             return Roaming(Marginal(problem, theta, effects, few) if draws > few else marginal, steps, few)
