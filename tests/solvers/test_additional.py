@@ -3,15 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from solvers.support import (
-    URINE,
-    Method,
-    dose,
-    infused,
-    left,
-    predict,
-    samples,
-)
+from solvers.support import URINE, Method, dose, infused, left, predict, samples
 
 import pysciml as ps
 

@@ -8,13 +8,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from solvers.reference import reference
-from solvers.support import (
-    DEPOT,
-    body,
-    dose,
-    samples,
-    table,
-)
+from solvers.support import DEPOT, body, dose, samples, table
 
 import pysciml as ps
 from pysciml.data.schedule import Batch

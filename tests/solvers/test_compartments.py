@@ -3,16 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from solvers.support import (
-    DEPOT,
-    URINE,
-    body,
-    dose,
-    left,
-    predict,
-    samples,
-    table,
-)
+from solvers.support import DEPOT, URINE, body, dose, left, predict, samples, table
 
 import pysciml as ps
 

@@ -3,13 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from solvers.support import (
-    Method,
-    dose,
-    infused,
-    predict,
-    samples,
-)
+from solvers.support import Method, dose, infused, predict, samples
 
 import pysciml as ps
 

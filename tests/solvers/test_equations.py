@@ -3,12 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from solvers.support import (
-    dose,
-    left,
-    samples,
-    table,
-)
+from solvers.support import dose, left, samples, table
 
 import pysciml as ps
 from pysciml.language.system import system_of

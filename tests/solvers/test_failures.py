@@ -2,15 +2,7 @@
 
 import numpy as np
 import pytest
-from solvers.support import (
-    DEFAULTS,
-    URINE,
-    dose,
-    infused,
-    left,
-    predict,
-    samples,
-)
+from solvers.support import DEFAULTS, URINE, dose, infused, left, predict, samples
 
 import pysciml as ps
 

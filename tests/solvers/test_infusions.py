@@ -3,13 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from solvers.support import (
-    dose,
-    infused,
-    left,
-    predict,
-    samples,
-)
+from solvers.support import dose, infused, left, predict, samples
 
 TIMES = np.array([0, 0.5, 1, 2, 3, 4, 9])
 

@@ -1,12 +1,7 @@
 """Lag times."""
 
 import numpy as np
-from solvers.support import (
-    dose,
-    left,
-    predict,
-    samples,
-)
+from solvers.support import dose, left, predict, samples
 
 
 def test_each_pending_dose_keeps_its_own_lag_and_bioavailability(method):

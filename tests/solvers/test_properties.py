@@ -7,11 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from solvers.reference import reference
-from solvers.support import (
-    body,
-    predict,
-    random_records,
-)
+from solvers.support import body, predict, random_records
 
 import pysciml as ps
 

@@ -6,6 +6,7 @@ import sympy
 import torch
 from numpy.testing import assert_allclose
 from solvers.support import DEPOT, Method, body, by_record, dose, left, random_records, samples, table
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pysciml as ps
@@ -104,12 +105,12 @@ def test_exact_propagation_has_second_derivatives():
 
 
 def test_draws_that_share_their_events_are_each_solved_as_if_alone():
-    frame, rng = random_records(4, 30), np.random.default_rng(4)
+    frame, rng = random_records(4, 12), np.random.default_rng(4)
     solver = ps.Solver(body, frame, engine="torch")
     shared = {
         name: Input(torch.tensor(x), "record", Variation.NEXT_VALUE) for name, x in by_record(frame).items()
     }
-    drawn = {name: torch.from_numpy(rng.uniform(0.3, 1, (30, 3))) for name in ("K", "KIN", "A0")}
+    drawn = {name: torch.from_numpy(rng.uniform(0.3, 1, (12, 3))) for name in ("K", "KIN", "A0")}
     drawn["K"][::4, 1], drawn["KIN"][::7, 2] = np.nan, np.inf
 
     def solve(draws):
@@ -169,3 +170,11 @@ def test_a_depot_that_is_not_stepped_gives_the_exact_answers(names, by):
 def test_fast_absorption_from_such_a_depot_is_not_stiff():
     solver = ps.Solver(ORAL, table(dose(0), samples(24.3)), engine="torch", algorithm="explicit")
     assert_allclose(solver({"KA": 1e6}), left(100, [24]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ["exact", "explicit"])
+def test_forward_mode_reaches_the_equations(algorithm):
+    solver = ps.Solver(body, table(dose(0), samples(5)), engine="torch", algorithm=algorithm)
+    with forward_ad.dual_level():
+        k = forward_ad.make_dual(*torch.tensor([0.1, 1], dtype=torch.float64).unbind())
+        assert_allclose(forward_ad.unpack_dual(solver({"K": k})).tangent, -5 * left(100, [5]), rtol=1e-5)

@@ -3,13 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import exprel
-from solvers.support import (
-    DEPOT,
-    dose,
-    infused,
-    predict,
-    samples,
-)
+from solvers.support import DEPOT, dose, infused, predict, samples
 
 TIMES = np.array([1e-6, 0.3, 1, 7.7, 48, 300])
 

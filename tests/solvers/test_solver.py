@@ -4,13 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from solvers.support import (
-    body,
-    dose,
-    left,
-    samples,
-    table,
-)
+from solvers.support import body, dose, left, samples, table
 
 import pysciml as ps
 

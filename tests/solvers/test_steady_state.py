@@ -2,15 +2,7 @@
 
 import numpy as np
 import pytest
-from solvers.support import (
-    PERIPHERAL,
-    URINE,
-    dose,
-    infused,
-    left,
-    predict,
-    samples,
-)
+from solvers.support import PERIPHERAL, URINE, dose, infused, left, predict, samples
 
 
 @pytest.mark.parametrize("lag", [0, 2, 6, 14.5])

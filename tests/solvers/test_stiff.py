@@ -73,7 +73,7 @@ def test_auto_moves_only_the_stiff_subjects(julia):
 def test_an_explicit_method_refuses_with_the_remedy(julia, name, remedy):
     solver = ps.Solver(ps.models.michaelis_menten, FRAME, engine=name, algorithm="explicit")
     with pytest.raises(ps.SolveError, match=rf"row 4 \(subject 1\): by TIME 1, .*{remedy}"):
-        solver({"KA": RATES})
+        solver({"VMAX": [20, 2e8, 20]})
 
 
 def test_no_subject_depends_on_its_lane_or_thread(julia):

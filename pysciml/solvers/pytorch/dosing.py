@@ -7,8 +7,8 @@ import torch
 
 from pysciml.data.schedule import TIE
 from pysciml.solvers.interface import Failure
-from pysciml.solvers.pytorch.indexing import pick, take_each
-from pysciml.solvers.pytorch.rows import Rows, dosing_options
+from pysciml.solvers.pytorch.rows import Rows
+from pysciml.solvers.pytorch.tensors import not_negative, pick, take_each
 
 # An infusion this short, relative to its start time, would lose its amount to rounding: it is a bolus.
 _SHORTEST_INFUSION = 1e-11
@@ -73,11 +73,6 @@ class Trains:
         return torch.eye(n_states, dtype=torch.float64, device=self.time.device)[:, self.compartment]
 
 
-def not_negative(span: torch.Tensor) -> torch.Tensor:
-    """Events that tie can leave a span just under zero; its derivatives still count."""
-    return span - span.detach().clamp(max=0)
-
-
 def prescribe(rows: Rows) -> Trains:
     """Return the dose rows' trains. A dose that cannot be given fails its job."""
     row = np.flatnonzero(rows.records["dose"])
@@ -86,7 +81,7 @@ def prescribe(rows: Rows) -> Trains:
     time, given, coded, timed, interval = (
         rows.tensor(records[field].copy()) for field in ("time", "amount", "rate", "duration", "interval")
     )
-    options = rows.evaluate(dosing_options(rows.system), row)
+    options = rows.evaluate(rows.dosing, row)
     dosed = compartment * len(row) + np.arange(len(row))
     lag, bioavailability, duration, rate = pick(
         options.view(4, len(rows.system.states) * len(row)), dosed, 1

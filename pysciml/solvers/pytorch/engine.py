@@ -6,6 +6,7 @@ from importlib import import_module
 
 import numpy as np
 import torch
+from torch.autograd import grad
 
 from pysciml.data.schedule import Batch, partition, ragged
 from pysciml.language.expression import CLOCKS, TIME
@@ -14,8 +15,9 @@ from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure, Input, Solution
 from pysciml.solvers.pytorch.dosing import Trains, prescribe
 from pysciml.solvers.pytorch.events import Events, order_events
-from pysciml.solvers.pytorch.indexing import pick
-from pysciml.solvers.pytorch.rows import Rows, dosing_options, names_in, stack
+from pysciml.solvers.pytorch.expressions import stack, symbols_in
+from pysciml.solvers.pytorch.rows import Rows
+from pysciml.solvers.pytorch.tensors import pick
 
 # Members are solved in parts of about this many numbers, to bound memory. Stepping keeps no graph, and
 # costs nearly as much for a small part as for a large one.
@@ -33,9 +35,8 @@ class TorchEngine:
         self._planned: tuple[Batch, Trains, Events] | None = None
 
     def solve(self, batch: Batch, inputs: Inputs, draws: int) -> Solution:
-        return _join(
-            [self._solve(*part, draws, first_order=False) for part in self._parts(batch, inputs, draws)]
-        )
+        parts = self._parts(batch, inputs, draws)
+        return _join([self._solve(*part, draws, first_order=False) for part in parts])
 
     def linearise(
         self, batch: Batch, inputs: Inputs, draws: int, names: Sequence[str]
@@ -65,25 +66,19 @@ class TorchEngine:
     ) -> tuple[Solution, torch.Tensor]:
         """A gradient is linear in its cotangent, so differentiating it there gives the Jacobian's columns.
 
-        PyTorch's forward mode takes a hundred times an operation's own time wherever one operand is constant.
+        PyTorch's forward mode takes many times an operation's own time wherever one operand is constant.
         """
-        moved = {
-            name: replace(inputs[name], values=inputs[name].values.clone().requires_grad_()) for name in names
-        }
+        leaves = [inputs[name].values.clone().requires_grad_() for name in names]
+        moved = {name: replace(inputs[name], values=leaf) for name, leaf in zip(names, leaves, strict=True)}
         predictions, failures = self._solve(batch, {**inputs, **moved}, draws, first_order=True)
-        directions = [(name, seed) for name in names for seed in _seeds(inputs[name])]
+        directions = [(k, seed) for k, name in enumerate(names) for seed in _seeds(inputs[name])]
         jacobian = predictions.new_zeros(*predictions.shape, len(directions))
         if predictions.requires_grad:
             cotangent = torch.zeros_like(predictions, requires_grad=True)
-            leaves = {name: source.values for name, source in moved.items()}
-            gradients = torch.autograd.grad(
-                predictions, leaves, cotangent, create_graph=True, allow_unused=True
-            )
-            for column, (name, seed) in enumerate(directions):
-                if gradients[name] is not None:
-                    (jacobian[..., column],) = torch.autograd.grad(
-                        gradients[name], cotangent, seed, retain_graph=True
-                    )
+            gradients = grad(predictions, leaves, cotangent, create_graph=True, allow_unused=True)
+            for column, (k, seed) in enumerate(directions):
+                if gradients[k] is not None:
+                    jacobian[..., column] = grad(gradients[k], cotangent, seed, retain_graph=True)[0]
         return Solution(predictions.detach(), failures), jacobian
 
     def _solve(self, batch: Batch, inputs: Inputs, draws: int, *, first_order: bool) -> Solution:
@@ -98,11 +93,8 @@ class TorchEngine:
             layout = first[:, None] + batch.counts[batch.owner][:, None] * np.arange(draws)
             predictions = pick(predictions, layout.ravel()).view(-1, draws)
         failures = rows.failures.reshape(len(batch), draws, 2)
-        if failures.any():
-            predictions = predictions.masked_fill(
-                rows.tensor(failures[batch.owner, :, 0] != Failure.SOLVED), 1
-            )
-        return Solution(predictions, failures)
+        failed = rows.tensor((failures[..., 0] != Failure.SOLVED)[batch.owner])
+        return Solution(predictions.masked_fill(failed, 1), failures)
 
     def _plan(self, batch: Batch, rows: Rows) -> tuple[Trains, Events]:
         """Where no input moves a dose, the latest batch's events serve for it again."""
@@ -111,7 +103,8 @@ class TorchEngine:
             return planned[1:]
         trains = prescribe(rows)
         events = order_events(rows, trains)
-        if not (names_in(*dosing_options(self._system)) or rows.failures.any() or trains.time.is_inference()):
+        # Autograd could not use tensors made in inference mode.
+        if not (rows.dosing_inputs or rows.failures.any() or trains.time.is_inference()):
             self._planned = batch, trains, events
         return trains, events
 
@@ -139,9 +132,8 @@ def _amounts_after_rows(rows: Rows, trains: Trains, events: Events) -> torch.Ten
 
     def add(row: np.ndarray, amounts: torch.Tensor) -> torch.Tensor:
         lanes = max(added.shape[2], amounts.shape[2])
-        return added.expand(-1, -1, lanes).index_add(
-            1, rows.tensor(events.of_row[row]), amounts.expand(-1, -1, lanes)
-        )
+        total, amounts = added.expand(-1, -1, lanes), amounts.expand(-1, -1, lanes)
+        return total.index_add(1, rows.tensor(events.of_row[row]), amounts)
 
     if any(initial := rows.system.options["initial"]):
         fresh = np.flatnonzero(rows.restarts & (rows.records["steady"] != 1))
@@ -160,7 +152,7 @@ def _predict(rows: Rows, events: Events, amounts: torch.Tensor) -> torch.Tensor:
     chosen, parts = [np.flatnonzero(endpoint == k + 1) for k in range(len(system.predictions))], []
     for prediction, row in zip(system.predictions, chosen, strict=True):
         values = rows.inputs([prediction], row)
-        for name in names_in(prediction):
+        for name in symbols_in(prediction):
             if name in system.states:
                 values[name] = pick(amounts[system.states.index(name)], row)
             elif name in CLOCKS:

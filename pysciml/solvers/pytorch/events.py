@@ -8,8 +8,8 @@ import torch
 from pysciml.data.schedule import TIE, ragged
 from pysciml.errors import SolveError
 from pysciml.solvers.pytorch.dosing import Trains
-from pysciml.solvers.pytorch.indexing import inverse, pick
 from pysciml.solvers.pytorch.rows import Rows
+from pysciml.solvers.pytorch.tensors import inverse, pick
 
 MAX_DOSES = 2_000_000
 

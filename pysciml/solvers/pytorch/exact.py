@@ -8,11 +8,12 @@ import sympy
 import torch
 
 from pysciml.solvers.interface import Failure
-from pysciml.solvers.pytorch.dosing import Trains, not_negative
+from pysciml.solvers.pytorch.dosing import Trains
 from pysciml.solvers.pytorch.events import Events
-from pysciml.solvers.pytorch.indexing import inverse, pick
+from pysciml.solvers.pytorch.expressions import symbols_in
 from pysciml.solvers.pytorch.matrices import apply, matrix_exp, norm, product, scan
-from pysciml.solvers.pytorch.rows import Rows, names_in, varies
+from pysciml.solvers.pytorch.rows import Rows
+from pysciml.solvers.pytorch.tensors import inverse, not_negative, pick, varies
 
 # Rounding error grows with the rate matrix's norm times the time. Past this it reaches the fourth digit.
 MAX_RATE_TIMES_SPAN = 2.0**36
@@ -31,13 +32,14 @@ def propagate(rows: Rows, events: Events, added: torch.Tensor) -> torch.Tensor:
         # Only to report a bad value at its own row, and not at the next, which is where it would act.
         _equations(rows, np.arange(len(rows.job)), events.off[events.of_row])
 
+    # A row acts only if it sets the amounts, or if the equations change after it.
     acts = np.ones(len(begins), bool)
     acts[events.of_row] = rows.restarts | (rows.records["steady"] > 0)
     acts[:-1] |= begins[1:] & (events.previous[1:] < np.arange(1, len(acts)))
     chain, origin = np.flatnonzero(acts), (np.cumsum(acts) - 1)[events.previous]
     span = events.moment - pick(events.moment, chain[origin])
 
-    first, flow = _distinct(2 * stretch + events.kept, span, events.infusion[:, events.infused])
+    first, flow = _distinct([stretch, events.kept], span, events.infusion[:, events.infused])
     emptied, dropped = off[first].T[..., None], ~events.kept[first, None]
     inflow = None
     if len(events.infused) or any(rows.system.production):
@@ -63,7 +65,7 @@ def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
     replaces = rows.tensor(~off.T & (rows.records["steady"][trains.row] == 1))[..., None]
     baseline = rows.evaluate(rows.system.options["initial"], trains.row) * replaces
     target, production = trains.target(len(sinks))[..., None], production * replaces
-    first_end = trains.first_end
+    bolus, first_end = target * trains.bolus[:, None], trains.first_end
 
     def cycle(span: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return A and c such that x, just before a dose, is ``A x + c`` a span later."""
@@ -72,9 +74,7 @@ def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
             _flow(rows, trains.row, rates, production + target * (running * trains.rate)[:, None], length)
             for length, running in ((crowded, trains.overlap + 1), (span - crowded, trains.overlap))
         )
-        return product(late, early), apply(
-            late, apply(early, target * trains.bolus[:, None]) + during
-        ) + after
+        return product(late, early), apply(late, apply(early, bolus) + during) + after
 
     decay, gain = cycle(trains.interval)
     decay, gain = decay.masked_fill(sinks[:, None], 0), gain.masked_fill(sinks, 0)
@@ -101,7 +101,7 @@ def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
 def _new_equations(rows: Rows, events: Events, off: np.ndarray) -> np.ndarray:
     """Return whether the equations on the way to each event may differ from those before."""
     begins = events.previous == np.arange(len(off))
-    for name in set(names_in(*rows.system.derivatives)) - set(rows.system.states):
+    for name in set(symbols_in(*rows.system.derivatives)) - set(rows.system.states):
         entry = rows.entries(name, events.row, arriving=True)
         begins[1:] |= entry[1:] != entry[:-1]
     if off.any():
@@ -109,14 +109,16 @@ def _new_equations(rows: Rows, events: Events, off: np.ndarray) -> np.ndarray:
     return begins
 
 
-def _distinct(kind: np.ndarray, span: torch.Tensor, infusion: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(
+    kinds: list[np.ndarray], span: torch.Tensor, infusion: torch.Tensor
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the first event with each distinct flow, shortest first, and each event's flow.
 
     Regular doses repeat a few flows, but values that are equal need not have equal derivatives.
     """
     if varies(span) or varies(infusion):
-        kind = np.arange(len(kind))
-    keys = (kind, *infusion.detach().cpu().numpy().T, span.detach().cpu().numpy())
+        kinds = [np.arange(len(span))]
+    keys = (*kinds, *infusion.detach().cpu().numpy().T, span.detach().cpu().numpy())
     order = np.lexsort(keys)
     new = np.append(True, np.any([np.diff(key[order]) != 0 for key in keys], 0))
     return order[new], (np.cumsum(new) - 1)[inverse(order)]

@@ -13,8 +13,8 @@ import torch
 
 from pysciml.language.symbolic import Where
 from pysciml.language.system import System
+from pysciml.solvers.pytorch.expressions import stack, symbols_in
 from pysciml.solvers.pytorch.field import Field, slope
-from pysciml.solvers.pytorch.rows import names_in, stack
 
 
 @lru_cache(maxsize=64)
@@ -25,9 +25,9 @@ def fading_rates(system: System, infused: tuple[int, ...]) -> tuple[tuple[int, s
         (i, system.jacobian[i, i])
         for i, (state, derivative) in enumerate(zip(system.states, system.derivatives, strict=True))
         if i not in infused
-        and set(names_in(derivative)) - inputs == {state}
+        and set(symbols_in(derivative)) - inputs == {state}
         and (i, i) in system.jacobian
-        and inputs.issuperset(names_in(system.jacobian[i, i]))
+        and inputs.issuperset(symbols_in(system.jacobian[i, i]))
         and system.production[i] == 0
         # A step has a zero slope, so conditions are checked apart.
         and not any(step.has(sympy.Symbol(state)) for step in derivative.atoms(Where))
@@ -52,7 +52,7 @@ class Fading:
             self.lifetime = np.minimum(self.lifetime, np.where(np.isfinite(rate), 1 / abs(rate), np.inf))
             self._factors[i] = np.exp(rate * span)
             for column, name in field.directions.items():
-                if name in names_in(expression):
+                if name in symbols_in(expression):
                     change = by_segment(slope(expression, sympy.Symbol(name)))
                     self._slopes[column, i] = np.where(span > 0, change * span, 0)
 

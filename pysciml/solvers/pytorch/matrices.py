@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from pysciml.data.schedule import ragged
-from pysciml.solvers.pytorch.indexing import inverse, pick
+from pysciml.solvers.pytorch.tensors import inverse, pick
 
 # Past this many states, a batched product is the faster.
 _SMALL = 12
@@ -68,6 +68,7 @@ class _Exponential(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrices: torch.Tensor, first_order: bool) -> torch.Tensor:
         ctx.save_for_backward(matrices)
+        ctx.save_for_forward(matrices)
         ctx.first_order = first_order
         return _in_parts(matrices)
 
@@ -81,6 +82,10 @@ class _Exponential(torch.autograd.Function):
         upper = torch.cat([matrices, (direction / size).nan_to_num(0)], 1)
         lower = torch.cat([torch.zeros_like(matrices), matrices], 1)
         return matrix_exp(torch.cat([upper, lower]))[:n, n:] * size, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
+        return _in_parts(ctx.saved_tensors[0], tangents[0])
 
 
 class _Derivative(torch.autograd.Function):

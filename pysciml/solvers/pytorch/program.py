@@ -7,7 +7,7 @@ import sympy
 import torch
 
 from pysciml.language.symbolic import TO_TORCH, Softplus, Where, as_quotient
-from pysciml.solvers.pytorch.rows import stack
+from pysciml.solvers.pytorch.expressions import stack
 
 Operation = Callable[..., torch.Tensor]
 Call = Callable[[], torch.Tensor]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
 import sympy
@@ -10,11 +9,13 @@ import torch
 from numpy.typing import ArrayLike
 
 from pysciml.data.schedule import Batch, ragged
-from pysciml.language.symbolic import Where, evaluate
 from pysciml.language.system import System
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure, Input, Variation
-from pysciml.solvers.pytorch.indexing import pick
+from pysciml.solvers.pytorch.expressions import stack, symbols_in
+from pysciml.solvers.pytorch.tensors import pick, varies
+
+_DOSING = ("lag", "bioavailability", "duration", "rate")
 
 
 class Rows:
@@ -23,6 +24,12 @@ class Rows:
     In exact propagation, draws that are dosed alike share their events: a job is then a member, with a lane
     for each draw. Otherwise a job is a member's draw, with one lane. What the records say, and every index,
     stays in NumPy. Whatever depends on the inputs is on `device`.
+
+    Attributes:
+        first_order: Whether gradients will be differentiated in their cotangent, and in nothing else.
+        dosing: Every compartment's lag, then every bioavailability, duration and rate.
+        constant: The inputs that hold for all of a job's rows.
+        carried: The inputs whose value at a row acts after it.
     """
 
     def __init__(
@@ -38,8 +45,9 @@ class Rows:
     ) -> None:
         self.system, self.settings, self.schedule = system, settings, batch.schedule
         self.device, self.first_order = device, first_order
-        dosing = [inputs[name].values for name in names_in(*dosing_options(system))]
-        alike = not any(varies(values) or values.shape[1:2] > (1,) for values in dosing)
+        self.dosing = [each for option in _DOSING for each in system.options[option]]
+        self.dosing_inputs = [inputs[name].values for name in symbols_in(*self.dosing)]
+        alike = not any(varies(values) or values.shape[1:2] > (1,) for values in self.dosing_inputs)
         self.lanes = draws if alike and settings.algorithm == "exact" else 1
         self._members, self._jobs_each = len(batch), draws // self.lanes
         first, stop, _ = np.repeat(batch.spans, self._jobs_each, axis=0).T
@@ -58,6 +66,7 @@ class Rows:
         if source.axis == "record":
             values, entry, jobs = pick(values, self.record)[:, None], np.arange(len(self.job)), self.job
             if not varies(values):
+                # A run of equal values is one entry, so that its rows share their equations.
                 same = (values[1:, 0] == values[:-1, 0]).cpu().numpy()
                 entry[1:] = np.maximum.accumulate(entry[1:] * ~same)
         else:
@@ -67,12 +76,10 @@ class Rows:
                 values = values.reshape(len(jobs), draws // self._jobs_each, *values.shape[2:])
             entry = self.job
             if source.axis == "occasion" and source.groups is not None:
-                entry, jobs = (
-                    entry * values.shape[2] + source.groups[self.record],
-                    jobs.repeat(values.shape[2]),
-                )
-                values = values.mT.flatten(0, 1)
-        if varies(values):
+                occasions = values.shape[2]
+                entry = entry * occasions + source.groups[self.record]
+                values, jobs = values.mT.flatten(0, 1), jobs.repeat(occasions)
+        if values.requires_grad and torch.is_grad_enabled():
             # Draws share nothing, so a failed one's NaN goes no further than its own inputs.
             values, failures, device = values.expand(-1, self.lanes), self.failures[..., 0], self.device
             values.register_hook(
@@ -98,7 +105,7 @@ class Rows:
         """Return the inputs that the expressions use, as [row, lane or 1]."""
         return {
             name: pick(self._inputs[name][0], self.entries(name, rows, arriving=arriving))
-            for name in names_in(*expressions)
+            for name in symbols_in(*expressions)
             if name in self._inputs
         }
 
@@ -136,39 +143,3 @@ class Rows:
         """As `fail`, with each row's own failure, if any."""
         for failure in np.unique(failures[failures != Failure.SOLVED]):
             self.fail(rows, failures == failure, Failure(failure))
-
-
-def dosing_options(system: System) -> list[sympy.Expr]:
-    """Return every compartment's lag, then every bioavailability, duration and rate."""
-    return [each for name in ("lag", "bioavailability", "duration", "rate") for each in system.options[name]]
-
-
-@lru_cache(maxsize=1024)
-def names_in(*expressions: sympy.Expr) -> tuple[str, ...]:
-    return tuple(sorted({symbol.name for expression in expressions for symbol in expression.free_symbols}))
-
-
-def stack(
-    expressions: Sequence[sympy.Expr],
-    values: Mapping[str, torch.Tensor],
-    shape: tuple[int, ...],
-    device: torch.device,
-) -> torch.Tensor:
-    shared, expressions = _share(*expressions)
-    values = dict(values)
-    for symbol, part in shared:
-        values[symbol.name] = evaluate(part, values, device)
-    results = {each: evaluate(each, values, device).expand(shape) for each in dict.fromkeys(expressions)}
-    return torch.stack([results[each] for each in expressions])
-
-
-@lru_cache(maxsize=256)
-def _share(*expressions: sympy.Expr) -> tuple[list[tuple[sympy.Symbol, sympy.Expr]], list[sympy.Expr]]:
-    """Set common parts apart, unless there is a branch, which must keep its NaN to itself."""
-    if any(expression.has(Where) for expression in expressions):
-        return [], list(expressions)
-    return sympy.cse(expressions, sympy.numbered_symbols("\0shared"), order="none")
-
-
-def varies(value: torch.Tensor) -> bool:
-    return value.requires_grad and torch.is_grad_enabled()

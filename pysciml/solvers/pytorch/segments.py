@@ -8,10 +8,9 @@ import torch
 from pysciml.language.expression import TIME, TIME_AFTER_DOSE
 from pysciml.language.symbolic import evaluate
 from pysciml.solvers.interface import Failure
-from pysciml.solvers.pytorch.dosing import not_negative
 from pysciml.solvers.pytorch.field import flag_name, inflow_name
-from pysciml.solvers.pytorch.indexing import inverse, take_each
 from pysciml.solvers.pytorch.rows import Rows
+from pysciml.solvers.pytorch.tensors import inverse, not_negative, take_each
 
 
 @dataclass(frozen=True, eq=False)

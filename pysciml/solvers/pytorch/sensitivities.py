@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from pysciml.language.expression import CLOCKS, TIME
+from pysciml.solvers.pytorch.expressions import symbols_in
 from pysciml.solvers.pytorch.fading import fading_rates
 from pysciml.solvers.pytorch.field import Slopes, field_of, inflow_name
-from pysciml.solvers.pytorch.indexing import pick
 from pysciml.solvers.pytorch.matrices import apply, scan
-from pysciml.solvers.pytorch.rows import Rows, names_in, varies
+from pysciml.solvers.pytorch.rows import Rows
 from pysciml.solvers.pytorch.segments import Segments, split_at_switches
+from pysciml.solvers.pytorch.tensors import pick, varies
 from pysciml.solvers.pytorch.walking import Walk, walk
 
 
@@ -22,7 +23,7 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
     """Return the amounts [segment, state] after each segment. A chain that cannot be solved fails its job."""
     pieces, last = split_at_switches(rows, segments)
     inputs, span, n = pieces.inputs, pieces.span, len(rows.system.states)
-    used = {*names_in(*rows.system.derivatives), *map(inflow_name, pieces.infused)}
+    used = {*symbols_in(*rows.system.derivatives), *map(inflow_name, pieces.infused)}
     moves = {name: change(value) for name, value in inputs.items() if name in used and varies(value)}
     # Where every direction holds along its whole chain, derivatives run on from one segment to the next.
     restarts = varies(span) or varies(pieces.added) or not rows.constant.issuperset(moves)
@@ -38,7 +39,11 @@ def advance(rows: Rows, segments: Segments) -> torch.Tensor:
         return pick(amounts, last)
 
     columns = walked.columns.transpose(0, 1).masked_fill(rows.tensor(~pieces.kept), 0)
-    gain = apply(columns[:, -len(moves) :], torch.stack(list(moves.values()))) if moves else 0
+    gain = (
+        apply(columns[:, -len(moves) :], torch.stack(list(moves.values())))
+        if moves
+        else columns.new_zeros(1, 1)
+    )
     if not restarts:
         return pick(amounts + gain.T, last)
     transition, gain = columns[:, 1 : 1 + n], gain + change(pieces.added).T
@@ -85,8 +90,12 @@ class _Change(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: torch.Tensor) -> torch.Tensor:
         return cotangents[0]
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
+        return tangents[0].clone()
 
-class _Once(torch.autograd.Function):
+
+class _Once(_Change):
     @staticmethod
     def forward(ctx: Any, value: torch.Tensor) -> torch.Tensor:
         ctx.save_for_backward(value)

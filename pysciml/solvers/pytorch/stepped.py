@@ -10,10 +10,10 @@ from pysciml.solvers.pytorch import exact
 from pysciml.solvers.pytorch.dosing import Trains
 from pysciml.solvers.pytorch.events import Events
 from pysciml.solvers.pytorch.fixed_point import find_fixed_point
-from pysciml.solvers.pytorch.indexing import pick
-from pysciml.solvers.pytorch.rows import Rows, varies
+from pysciml.solvers.pytorch.rows import Rows
 from pysciml.solvers.pytorch.segments import Segments, values_at
 from pysciml.solvers.pytorch.sensitivities import advance, change, only_once, try_chains
+from pysciml.solvers.pytorch.tensors import pick, varies
 
 
 def propagate(rows: Rows, events: Events, added: torch.Tensor) -> torch.Tensor:

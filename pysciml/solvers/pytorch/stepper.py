@@ -12,6 +12,7 @@ from scipy.integrate import DOP853
 
 from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.pytorch.field import Field, Slopes
+from pysciml.solvers.pytorch.program import Call
 
 # The error estimate grows as this power of the step.
 ERROR_ORDER = 6
@@ -44,16 +45,13 @@ class Stepper:
         self._elapsed, self._step = y.new_empty(2, y.shape[2])
 
         tableau, stages = torch.from_numpy(_TABLEAU).to(y.device), self._stages.flatten(1)
-        self._calls = []
+        self._calls: list[Call] = []
         for stage, share in enumerate(DOP853.C.tolist(), 1):
             row = tableau[stage - 1 : stage, :stage]
             self._to_last_stage = partial(torch.mm, row, stages[:stage], out=slopes.point.view(1, -1))
-            if field.has_clock:
-                self._calls += [
-                    partial(torch.add, self._elapsed, self._step, alpha=share, out=slopes.elapsed)
-                ]
+            tick = partial(torch.add, self._elapsed, self._step, alpha=share, out=slopes.elapsed)
             keep = partial(torch.mul, slopes.result, self._step, out=self._stages[stage])
-            self._calls += [self._to_last_stage, *slopes.calls, keep]
+            self._calls += [self._to_last_stage, *[tick] * field.has_clock, *slopes.calls, keep]
         self._calls += [partial(torch.mm, tableau[_STAGES:], stages, out=results.flatten(1))]
 
     def attempt(self, elapsed: np.ndarray, step: np.ndarray) -> np.ndarray:

@@ -17,9 +17,9 @@ from pysciml.solvers.algorithms import Settings
 from pysciml.solvers.interface import Failure
 from pysciml.solvers.pytorch.fading import Fading
 from pysciml.solvers.pytorch.field import Field
-from pysciml.solvers.pytorch.indexing import pick, take_each
 from pysciml.solvers.pytorch.segments import Segments
 from pysciml.solvers.pytorch.stepper import ERROR_ORDER, Stepper
+from pysciml.solvers.pytorch.tensors import pick, take_each
 
 # An amount within this many atol below zero has only strayed there.
 _STRAY = 100
@@ -74,11 +74,10 @@ class _Walker:
         self.limits = _step_limits(system, segments, self.span, self.fading.lifetime)
         self.weights = _weights(field, values, count)
         differs = (self.constants[:, 1:] != self.constants[:, :-1]).any(0).cpu().numpy()
+        # Whether a lane may meet other constants in its next segment.
         self.changing = self.off is not None or (differs & (np.diff(segments.chain) == 0)).any()
-        self.columns, self.failures = (
-            np.zeros((count, field.width, field.n_states)),
-            np.zeros(count, np.int64),
-        )
+        self.columns = np.zeros((count, field.width, field.n_states))
+        self.failures = np.zeros(count, np.int64)
 
         final, lanes = np.cumsum(lengths) - 1, len(lengths)
         self.lanes = _Lanes(
@@ -114,9 +113,8 @@ class _Walker:
 
     def _equations(self) -> tuple[torch.Tensor, torch.Tensor | None]:
         segment = self.lanes.segment
-        return pick(self.constants, segment, 1), None if self.off is None else self.tensor(
-            self.off[segment].T
-        )
+        off = None if self.off is None else self.tensor(self.off[segment].T)
+        return pick(self.constants, segment, 1), off
 
     def _bind(self, y: torch.Tensor, weights: torch.Tensor) -> None:
         self.stepper = Stepper(self.field, self.settings, y, weights, *self._equations())
@@ -198,11 +196,8 @@ class _Walker:
         }
         failures = np.select(list(faults.values()), list(faults)) * (lanes.live & ~ended)
         failed = failures != Failure.SOLVED
-        self.failures[lanes.segment[failed]], lanes.live[failed], lanes.met_nan[:] = (
-            failures[failed],
-            False,
-            False,
-        )
+        self.failures[lanes.segment[failed]] = failures[failed]
+        lanes.live[failed] = lanes.met_nan[:] = False
         return bool(failed.any())
 
 
@@ -212,11 +207,8 @@ def _step_limits(system: System, segments: Segments, span: np.ndarray, lifetime:
     Where a rate follows a clock or a fading state, a long step could pass over a brief input and see no
     error. So steps start short, and at most triple the time after dose.
     """
-    since, first, longest = (
-        (segments.start - segments.dosed_at).cpu().numpy(),
-        lifetime,
-        np.full_like(span, np.inf),
-    )
+    since = (segments.start - segments.dosed_at).cpu().numpy()
+    first, longest = lifetime, np.full_like(span, np.inf)
     if any(map(system.uses, CLOCKS)):
         first = np.minimum(first, _FIRST_STEP * (since + span))
     if system.uses(TIME):
