@@ -173,6 +173,7 @@ def test_fast_absorption_from_such_a_depot_is_not_stiff():
 
 
 @pytest.mark.parametrize("algorithm", ["exact", "explicit"])
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_forward_mode_reaches_the_equations(algorithm):
     solver = ps.Solver(body, table(dose(0), samples(5)), engine="torch", algorithm=algorithm)
     with forward_ad.dual_level():
