@@ -179,3 +179,15 @@ def test_forward_mode_reaches_the_equations(algorithm):
     with forward_ad.dual_level():
         k = forward_ad.make_dual(*torch.tensor([0.1, 1], dtype=torch.float64).unbind())
         assert_allclose(forward_ad.unpack_dual(solver({"K": k})).tangent, -5 * left(100, [5]), rtol=1e-5)
+
+
+def test_a_rate_that_divides_by_a_vanishing_amount_keeps_its_derivative():
+    @ps.model
+    def driven(m):
+        drug, effect = m.compartment("drug"), m.compartment("effect")
+        m.ode(drug, -m.parameter("K", 2) * drug)
+        m.ode(effect, 1 / (1 + 3 / drug))
+        m.observe("effect", effect, ps.Additive(1))
+
+    solver = ps.Solver(driven, table(dose(0), samples(400)), engine="torch")
+    assert_allclose(solver.linearise(solver.batch, {}, ["K"])[1], -np.log1p(100 / 3) / 4, rtol=1e-5)

@@ -66,9 +66,8 @@ def order_events(rows: Rows, trains: Trains) -> Events:
 
     def into_compartments(events: np.ndarray, which: np.ndarray, values: torch.Tensor) -> torch.Tensor:
         cells = rows.tensor(events * n_states + doses.compartment[which])
-        return (
-            values.new_zeros(len(row) * n_states).index_add_(0, cells, pick(values, which)).view(-1, n_states)
-        )
+        total = values.new_zeros(len(row) * n_states).index_add_(0, cells, pick(values, which))
+        return total.view(-1, n_states)
 
     # Summed interval by interval: a running total would leave a trickle after the last infusion.
     running, step = ragged(np.maximum(of_end - of_arrival[infused], 0))

@@ -19,18 +19,21 @@ from pysciml.solvers.pytorch.field import Field, slope
 
 @lru_cache(maxsize=64)
 def fading_rates(system: System, infused: tuple[int, ...]) -> tuple[tuple[int, sympy.Expr], ...]:
-    """Return each such state with its rate, which is negative for a loss."""
-    inputs = set(system.inputs)
+    """Return each such state with its rate, which is negative for a loss.
+
+    Every equation must be linear in it, or one might not survive its underflow.
+    """
+    # A step has a zero slope, so conditions are checked apart.
+    conditions = [step.args[0] for rate in system.derivatives for step in rate.atoms(Where)]
     return tuple(
         (i, system.jacobian[i, i])
-        for i, (state, derivative) in enumerate(zip(system.states, system.derivatives, strict=True))
+        for i, state in enumerate(system.states)
         if i not in infused
-        and set(symbols_in(derivative)) - inputs == {state}
         and (i, i) in system.jacobian
-        and inputs.issuperset(symbols_in(system.jacobian[i, i]))
         and system.production[i] == 0
-        # A step has a zero slope, so conditions are checked apart.
-        and not any(step.has(sympy.Symbol(state)) for step in derivative.atoms(Where))
+        and set(symbols_in(system.derivatives[i])) - set(system.inputs) == {state}
+        and state
+        not in symbols_in(*conditions, *(entry for (_, j), entry in system.jacobian.items() if j == i))
     )
 
 

@@ -45,9 +45,8 @@ def steady_amounts(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
 
 
 def _settle(rows: Rows, trains: Trains, off: np.ndarray) -> torch.Tensor:
-    initial = rows.evaluate(rows.system.options["initial"], trains.row)[..., 0].T.masked_fill(
-        rows.tensor(off), 0
-    )
+    initial = rows.evaluate(rows.system.options["initial"], trains.row)[..., 0].T
+    initial = initial.masked_fill(rows.tensor(off), 0)
     sinks = rows.tensor(rows.system.sinks)
     baseline = initial.masked_fill(sinks, 0)
     cycle = _cycle(rows, trains, off, trains.interval)
