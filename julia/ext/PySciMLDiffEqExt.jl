@@ -1,13 +1,17 @@
 "Any OrdinaryDiffEq algorithm as a method. It solves each span between two events, so a dose needs no callback."
 module PySciMLDiffEqExt
 
-using OrdinaryDiffEqCore: IController, OrdinaryDiffEqNewtonAdaptiveAlgorithm, OrdinaryDiffEqRosenbrockAdaptiveAlgorithm
-using StaticArrays: StaticArrays, SMatrix, SVector, Size, StaticVector, similar_type
+using ConstructionBase: getproperties, setproperties
+using OrdinaryDiffEqCore: OrdinaryDiffEqCore, IController
+using OrdinaryDiffEqCore: OrdinaryDiffEqNewtonAdaptiveAlgorithm, OrdinaryDiffEqRosenbrockAdaptiveAlgorithm
+using OrdinaryDiffEqRosenbrock: OrdinaryDiffEqRosenbrock, Rodas5P
+using StaticArrays: StaticArrays, MVector, SArray, SMatrix, SVector, Size, StaticVector, similar_type
 using PySciML: Failure, PlainModel, column, set_column!
 
 include("flow.jl")
 include("opaque.jl")
 include("static.jl")
+include("rosenbrock.jl")
 
 # Beyond this many states, static vectors take long to compile.
 const MOST_STATIC = 7
@@ -36,7 +40,7 @@ end
 settling(algorithm, searching, batch) = (;)
 
 @noinline function PySciML.work!((; algorithm, playback)::Stepper, batch::Batch, claim::Claim)
-    course = Course(algorithm, flow_of(playback.segment, batch), playback.amounts, nothing)
+    course = Course(algorithm, flow_of(playback.segment, batch), playback.amounts)
     PySciML.abandon!(playback)
     while PySciML.next_span!(playback, batch, claim)
         failure = cross!(course, value(playback.span), playback.fresh, playback.jolted, playback.settling)
@@ -55,20 +59,26 @@ mutable struct Course{Algorithm,N,T,S}
     const algorithm::Algorithm
     const flow::Flow{N,T,S}
     const amounts::Vector{T}
+    const equations::Any
     integrator::Any
+end
+
+# An ODEFunction inspects its functions' methods when it is made, which takes a tenth as long as a subject's solve.
+@noinline function Course(algorithm, flow::Flow{N}, amounts) where {N}
+    f, jac, tgrad = N <= MOST_STATIC ? returning(flow) : mutating(flow)
+    equations = ODEFunction{(N > MOST_STATIC),SciMLBase.FullSpecialize}(f; jac, tgrad)
+    return Course(algorithm, flow, amounts, equations, nothing)
 end
 
 "Move the amounts on by `span`, and return how that ended."
 @noinline function cross!(course::Course, span::Float64, fresh::Bool, jolted::Bool, searching::Bool)
     # `reinit!` keeps a Jacobian and a verdict on stiffness, which would tie a job to the one before it.
-    fresh && (course.integrator = new_integrator(course, span, searching))
+    fresh && (course.integrator = new_integrator(course.equations, course, span, searching))
     return follow!(course.integrator, course, span, fresh, jolted)::Failure
 end
 
-function new_integrator(course::Course{A,N}, span, searching) where {A,N}
+function new_integrator(equations, course::Course, span, searching)
     (; algorithm, flow) = course
-    f, jac, tgrad = N <= MOST_STATIC ? returning(flow) : mutating(flow)
-    equations = ODEFunction{(N > MOST_STATIC),SciMLBase.FullSpecialize}(f; jac, tgrad)
     flow.gauge.step = FIRST_STEP
     return SciMLBase.init(
         ODEProblem(equations, start(course), (0.0, span)), algorithm;
@@ -97,7 +107,7 @@ function rehearse(algorithm, ::Type{T}, n) where {T}
     segment = Segment{T}(PlainModel((du, u, p, t) -> map!(-, du, u), 0, ntuple(_ -> false, n)))
     fill!(segment.p, one(T))
     batch = Batch(subjects=0, draws=0, directions=0)
-    course = Course(algorithm, opaque_flow(segment, batch), ones(T, n), nothing)
+    course = Course(algorithm, opaque_flow(segment, batch), ones(T, n))
     for (fresh, jolted) in ((true, true), (false, true), (false, false))
         Base.inferencebarrier(cross!)(course, 0.1, fresh, jolted, false)
     end

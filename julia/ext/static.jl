@@ -24,11 +24,3 @@ function returning(flow::Flow{N}) where {N}
     tgrad(u, p, t) = static(flow_drift(flow, u, t))
     return (u, p, t) -> static(flow_slopes(flow, u, t)), jac, tgrad
 end
-
-# A Rosenbrock step keeps its stages in a tuple, which Base rebuilds number by number to change one of them.
-@inline function Base.setindex(stages::Tuple{S,Vararg{S}}, stage::S, i::Integer) where {S<:SVector{<:Any,<:Tangent}}
-    checkindex(Bool, eachindex(stages), i) || throw(BoundsError(stages, i))
-    copied = Ref(stages)
-    GC.@preserve copied unsafe_store!(Ptr{S}(pointer_from_objref(copied)), stage, i)
-    return copied[]
-end

@@ -39,25 +39,29 @@ end
 
 Kernel{T}(model::M, method::Method) where {T,M,Method} = Kernel{T,M,Method}(model, method, [])
 
-@noinline add_worker!(kernel::Kernel{T}) where {T} = push!(kernel.workers, worker(T, kernel.model, kernel.method))
+@noinline new_worker(kernel::Kernel{T}) where {T} = worker(T, kernel.model, kernel.method)
 
 "Solve `batch`. No result depends on the number of threads, since jobs share nothing."
 function solve!(kernel::Kernel{T,M,Method}, batch::Batch) where {T,M,Method}
-    isempty(kernel.workers) && add_worker!(kernel)
+    isempty(kernel.workers) && push!(kernel.workers, new_worker(kernel))
     # Telling the compiler the type has it compile the worker's methods with the kernel.
     first = kernel.workers[1]::Base.promote_op(worker, Type{T}, M, Method)
     threads = clamp(useful_threads(typeof(first), batch), 1, min(batch.threads, Threads.nthreads()))
     threads == 1 && return work!(first, batch, Claim(Threads.Atomic{Int}(0), 1, batch))
-    while length(kernel.workers) < threads
-        add_worker!(kernel)
-    end
-    return work_together!(kernel.workers, threads, batch)
+    return work_together!(kernel, threads, batch)
 end
 
 "Set the first `threads` workers to work. This is compiled once for every model."
-@noinline function work_together!(workers::Vector{Any}, threads::Int, batch::Batch)
-    counter = Threads.Atomic{Int}(0)
-    work(thread) = Base.invokelatest(work!, workers[thread], batch, Claim(counter, threads, batch))
+@noinline function work_together!(@nospecialize(kernel::Kernel), threads::Int, batch::Batch)
+    workers, counter, held = kernel.workers, Threads.Atomic{Int}(0), Ref{Any}(kernel)
+    while length(workers) < threads
+        push!(workers, nothing)
+    end
+    function work(thread)
+        # Workers made by one thread would lie side by side, and each write would cost the other its cache line.
+        workers[thread] === nothing && (workers[thread] = Base.invokelatest(new_worker, held[]))
+        return Base.invokelatest(work!, workers[thread], batch, Claim(counter, threads, batch))
+    end
     helpers = [Threads.@spawn work(thread) for thread in 2:threads]
     try
         work(1)

@@ -14,7 +14,7 @@ function pull_constants! end
 function worker(::Type, ::Model, method)
     throw(ArgumentError("""
         $(nameof(typeof(method))) is not a method for this model. \
-        An OrdinaryDiffEq algorithm also needs `using ForwardDiff, StaticArrays`."""))
+        An OrdinaryDiffEq algorithm also needs `using ForwardDiff, OrdinaryDiffEqRosenbrock, StaticArrays`."""))
 end
 
 "Solve one made-up subject, so that precompiling sees the calls that inference cannot follow."

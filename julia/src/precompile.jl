@@ -21,7 +21,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     end
     precompile(push!, (Vector{Instruction}, Instruction))
     unrolled(identity, Val(2))
-    precompile(work_together!, (Vector{Any}, Int, Batch))
+    precompile(work_together!, (Kernel, Int, Batch))
     let model = Rehearsal(), x = (1.0, 1.0), matrix = zeros(4)
         fill_columns!(model, matrix, 0) do _, shape
             add(rate_product(model, matrix, 0, x, shape), flow_product(model, matrix, 0, x, shape))

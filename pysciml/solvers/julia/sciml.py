@@ -26,8 +26,8 @@ ALGORITHMS = {
     "AutoTsit5": Algorithm("AutoTsit5(Rodas5P())", ("OrdinaryDiffEqTsit5", "OrdinaryDiffEqRosenbrock")),
 }
 # With an algorithm's own packages, these load the extensions in julia/ext.
-_STEPPING = ("ForwardDiff", "StaticArrays")
-_ADJOINTS = ("SciMLSensitivity", "OrdinaryDiffEqTsit5", "OrdinaryDiffEqRosenbrock")
+_STEPPING = ("ForwardDiff", "OrdinaryDiffEqRosenbrock", "StaticArrays")
+_ADJOINTS = ("SciMLSensitivity", "OrdinaryDiffEqTsit5")
 
 
 def packages(algorithm: str, adjoint: bool = False) -> list[str]:
