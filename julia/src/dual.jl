@@ -68,8 +68,10 @@ end
 @inline Base.muladd(a::Plain, b::J, c::J) where {J<:Jet} = b * a + c
 
 @inline function Base.:/(a::Jet{K,P}, b::Jet{K,P}) where {K,P}
-    ratio = value(a) / value(b)
-    return Jet{K,P}(Pack{K}(ratio), (a.partials - b.partials * Pack{P}(ratio)) * Pack{P}(inv(value(b))))
+    reciprocal = inv(value(b))
+    # Lanes spare a second division. One number is divided exactly, since a covariate's ratio may be compared.
+    ratio = K == P ? value(a) / value(b) : value(a) * reciprocal
+    return Jet{K,P}(Pack{K}(ratio), (a.partials - b.partials * Pack{P}(ratio)) * Pack{P}(reciprocal))
 end
 
 for comparison in (:<, :<=, :(==))

@@ -25,9 +25,9 @@ end
 
 @inline function attempt!(::Explicit, stages, segment, x::State{N}, elapsed, step, rtol, atol) where {N}
     (; nodes, weights, error) = TSITOURAS
-    y = before = x
+    y, before = x, map(value, x)
     @inbounds for s in 1:7
-        before, y = y, combine(x, stages, 0, weights[s], step, s - 1)
+        before, y = map(value, y), combine(x, stages, 0, weights[s], step, s - 1)
         set_column!(stages, 0, s, slopes(segment, y, elapsed + nodes[s] * step))
     end
     # The last two stages are at one time, so they show the fastest rate. A step too long to follow that rate
