@@ -1,9 +1,7 @@
 """Time every job through Python and the command line, cold and warm, with its peak memory, beside nlmixr2."""
 
 import argparse
-import os
 import shlex
-import subprocess
 import sys
 from itertools import product
 from pathlib import Path
@@ -11,25 +9,29 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import machine, markdown
 from benchmarks.everything.jobs import COMMANDS
-from benchmarks.everything.processes import run
+from benchmarks.processes import PYSCIML, run
 
 _HERE = Path(__file__).parent
 _PEER_JOBS = ("solve", "focei", "saem", "simulate", "vpc", "pcvpc")
 _NO_ENGINE = ("read", "save", "load")
+_STUDY_LIMIT = 3600  # seconds
 
 
 def main() -> None:
     options = _read_options()
     machine.use_one_core()
-    os.environ["PYTHONPATH"] = str(_HERE.parents[1])
+    from pysciml.solvers.algorithms import is_available
+
+    stiff = "DifferentialEquations.jl" if is_available("Rodas5P", "julia") else "the Rosenbrock lanes"
     print(
         "A cell has the time from a fresh process's start to its result, then that of a repeat in the same "
-        "process, then the peak memory. All run on one core, and pysciml has seen the model before.\n"
+        "process, then the peak memory. All run on one core, and pysciml has seen the model before. "
+        f"The stiff model is solved by {stiff}; the PyTorch engine refuses it.\n"
     )
     for model, subjects in product(options.models, options.subjects):
         with TemporaryDirectory() as folder:
             study = [sys.executable, "-m", "benchmarks.everything.study", model, str(subjects)]
-            subprocess.run(study, cwd=folder, check=True)
+            run(study, Path(folder), _STUDY_LIMIT, repeats=False)
             rows = []
             for job in options.jobs:
                 rows.append(_measure(job, model, Path(folder), options))
@@ -39,22 +41,15 @@ def main() -> None:
 
 def _measure(job: str, model: str, folder: Path, options: argparse.Namespace) -> dict[str, str]:
     row, seconds, limit = {"job": job}, str(options.seconds), options.limit
-    for engine in options.engines[: 1 if job in _NO_ENGINE else None]:
+    engines = [engine for engine in options.engines if (engine, model) != ("torch", "stiff")]
+    for engine in engines[: 1 if job in _NO_ENGINE else None]:
         if "python" in options.interfaces:
             script = [sys.executable, "-m", "benchmarks.everything.jobs", job, model, engine, seconds]
             row[f"Python, {engine}"] = run(script, folder, limit).cells(limit)
         if "command" in options.interfaces and (line := COMMANDS[job]):
             words = [word.format(model=f"{_HERE / 'models.py'}:{model}") for word in shlex.split(line)]
-            command = [
-                str(Path(sys.executable).with_name("pysciml")),
-                *words,
-                "--engine",
-                engine,
-                "--overwrite",
-            ]
-            row[f"command, {engine}"] = run(command, folder, limit, repeats=False).cells(
-                limit, with_warm=False
-            )
+            cost = run([PYSCIML, *words, "--engine", engine, "--overwrite"], folder, limit, repeats=False)
+            row[f"command, {engine}"] = cost.cells(limit, with_warm=False)
     if options.rscript and job in _PEER_JOBS:
         script = [*options.rscript, str(_HERE / "with_nlmixr2.R"), job, model, seconds]
         row["nlmixr2 or rxode2"] = run(script, folder, limit).cells(limit)
@@ -65,7 +60,7 @@ def _read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.everything", description=__doc__)
     choices = {
         "jobs": list(COMMANDS),
-        "models": ["linear", "nonlinear"],
+        "models": ["linear", "nonlinear", "stiff"],
         "engines": ["julia", "torch"],
         "interfaces": ["python", "command"],
     }

@@ -17,7 +17,7 @@ def main() -> None:
 
     from benchmarks.fitting.studies import METHODS, STUDIES
     from benchmarks.kernels import empty_kernel_cache
-    from benchmarks.startup import processes
+    from benchmarks.startup import fits
 
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.startup",
@@ -41,7 +41,7 @@ def main() -> None:
     print(machine.describe(pinned).rpartition("\n\n")[0], end="\n\n", flush=True)
     with empty_kernel_cache():
         how = (options.shared, options.subjects, options.rscript)
-        print(processes.compare_fits(options.data, options.methods, *how), flush=True)
+        print(fits.compare_fits(options.data, options.methods, *how), flush=True)
 
 
 if __name__ == "__main__":

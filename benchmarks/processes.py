@@ -15,6 +15,9 @@ from typing import NamedTuple
 
 from benchmarks import markdown
 
+PYSCIML = Path(sys.executable).with_name("pysciml")
+_ROOT = Path(__file__).parents[1]
+
 
 class Cost(NamedTuple):
     """In seconds, or None where the process ran out of time."""
@@ -22,6 +25,7 @@ class Cost(NamedTuple):
     cold: float | None  # from the process's start to its first result
     warm: float | None
     peak: float  # in GB
+    cpu_share: float  # CPU time over wall time
 
     def cells(self, limit: float, *, with_warm: bool = True) -> str:
         if self.cold is None:
@@ -30,12 +34,13 @@ class Cost(NamedTuple):
         return " / ".join([markdown.duration(self.cold), *warm, f"{self.peak:.2f} GB"])
 
 
-def run(command: Sequence[str], folder: Path, limit: float, *, repeats: bool = True) -> Cost:
+def run(command: Sequence[str | Path], folder: Path, limit: float, *, repeats: bool = True) -> Cost:
     """A command that `repeats` its job prints when it was first done, and then the repeats' times."""
     with TemporaryFile("w+") as output:
         started = time.time()
+        environment = os.environ | {"PYTHONPATH": str(_ROOT)}
         process = subprocess.Popen(
-            command, cwd=folder, stdout=output, stderr=subprocess.STDOUT, process_group=0
+            command, cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT, process_group=0
         )
         # The whole group, since R may run under a launcher.
         timer = threading.Timer(limit, os.killpg, (process.pid, signal.SIGKILL))
@@ -46,7 +51,7 @@ def run(command: Sequence[str], folder: Path, limit: float, *, repeats: bool = T
         output.seek(0)
         lines = output.read().splitlines()
     if process.returncode > 0:
-        raise SystemExit("\n".join([*lines[-20:], f"{' '.join(command)} failed."]))
+        raise SystemExit("\n".join([*lines[-20:], f"{' '.join(map(str, command))} failed."]))
     found = {"done": ended} if not repeats and process.returncode == 0 else {}
     for line in lines:
         found |= json.loads(line) if line.startswith(('{"done"', '{"repeats"')) else {}
@@ -54,4 +59,5 @@ def run(command: Sequence[str], folder: Path, limit: float, *, repeats: bool = T
         found["done"] - started if "done" in found else None,
         median(found["repeats"]) if "repeats" in found else None,
         usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
+        (usage.ru_utime + usage.ru_stime) / (ended - started),
     )
