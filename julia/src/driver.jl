@@ -28,6 +28,12 @@ function Driver{T}(stepper) where {T}
     return Driver(stepper, aligned_zeros(T, n_inputs), aligned_zeros(T, n_constants), Train{T}[], 0, off, zero(T))
 end
 
+"Note why the solve cannot go on, unless there is an earlier reason."
+@inline function fail!(stepper, failure::Failure)
+    stepper.failure == SOLVED && (stepper.failure = failure)
+    return nothing
+end
+
 @noinline function update_infusions!(driver::Driver{N,T}) where {N,T}
     infusions = ntuple(_ -> zero(T), Val(N))
     @inbounds for i in 1:driver.pending

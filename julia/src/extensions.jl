@@ -20,7 +20,7 @@ end
 "Solve one made-up subject, so that precompiling sees the calls that inference cannot follow."
 function rehearse((; model, method)::Kernel{T}) where {T}
     kernel = Kernel{T}(model, method)
-    records = [Record(time, 0, 0, 0, 0, 0, 0, 1, false, false, 0, 0) for time in (0.0, 1e-3, 2e-3)]
+    records = [sample_record(time, 1) for time in (0.0, 1e-3, 2e-3)]
     cotangents = ones(length(records))
     GC.@preserve cotangents with_subject(records, ones(first(sizes(kernel.model))), width(T)) do batch
         # A modeller's function may refuse these inputs, which is no fault of the kernel.

@@ -17,6 +17,11 @@ struct Record
     switch::Int8        # -1 empties the compartment and turns it off, 1 turns it on
 end
 
+"A row that only observes `endpoint` or, with 0, does nothing."
+sample_record(time, endpoint) = Record(time, 0, 0, 0, 0, 0, 0, endpoint, false, false, 0, 0)
+
+const RTOL, ATOL = 1e-6, 1e-9
+
 @enum Variation::Int64 CONSTANT NEXT_VALUE PREVIOUS_VALUE
 
 "A strided view of one parameter or covariate. Strides count elements; positions count from 0."
@@ -51,8 +56,8 @@ Base.@kwdef struct Batch
     draws::Int
     directions::Int
     threads::Int = 1
-    rtol::Float64 = 1e-6
-    atol::Float64 = 1e-9
+    rtol::Float64 = RTOL
+    atol::Float64 = ATOL
     handover::Int = 0          # 1 to stop a job as STIFF once it proves so
     only_stiff::Int = 0        # 1 to solve just the jobs that were stopped as STIFF
     cancelled::Ptr{Int64} = C_NULL  # set from another thread to end the solve

@@ -34,7 +34,7 @@ dosing(::PlainModel, q::Vector{T}, compartment) where {T} = (zero(T), one(T), on
 observe(::PlainModel, q, x, clock, endpoint) = x[endpoint]
 
 """
-    simulate(f!, u0, p, doses, times; method=nothing, rtol=1e-6, atol=1e-9, derivatives=false, sinks=())
+    simulate(f!, u0, p, doses, times; method=nothing, rtol=$RTOL, atol=$ATOL, derivatives=false, sinks=())
 
 Solve `f!(du, u, p, t)` from `u0` under `doses`, and return `(; amounts, derivatives)` at the rising `times`:
 `amounts[state, time]` and, if asked for, `derivatives[state, time, parameter]`.
@@ -43,14 +43,13 @@ The solve starts at 0, or at the first dose or time if that is earlier. A dose c
 `method` is `Explicit()`, `Rosenbrock()`, or an OrdinaryDiffEq algorithm; by default it is explicit unless the
 equations prove stiff. `sinks` lists the states that only collect, which a steady state leaves out.
 """
-function simulate(f!, u0, p, doses, times; method=nothing, rtol=1e-6, atol=1e-9, derivatives=false, sinks=())
+function simulate(f!, u0, p, doses, times; method=nothing, rtol=RTOL, atol=ATOL, derivatives=false, sinks=())
     n = length(u0)
     issorted(times) && all(isfinite, times) || throw(ArgumentError("The times must be finite and rising."))
     all(dose -> dose.record.compartment <= n, doses) || throw(ArgumentError("There are only $n compartments."))
-    event(time, endpoint) = Record(time, 0, 0, 0, 0, 0, 0, endpoint, false, false, 0, 0)
-    records = Record[[dose.record for dose in doses]; [event(time, state) for time in times for state in 1:n]]
+    records = Record[[dose.record for dose in doses]; [sample_record(time, state) for time in times for state in 1:n]]
     sort!(records; by=record -> record.time, alg=MergeSort)
-    pushfirst!(records, event(minimum(record -> record.time, records; init=0.0), 0))
+    pushfirst!(records, sample_record(minimum(record -> record.time, records; init=0.0), 0))
 
     model = PlainModel(f!, length(p), ntuple(in(sinks), n))
     directions = derivatives ? length(p) : 0

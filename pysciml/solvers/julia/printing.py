@@ -8,7 +8,7 @@ from pysciml.language.expression import CLOCKS
 from pysciml.language.symbolic import Softplus, Where, as_quotient
 from pysciml.language.system import System
 
-_INFIX = {sympy.Add: "+", sympy.Mul: "*", sympy.And: "&", sympy.Or: "|"}
+_INFIX = {sympy.Mul: "*", sympy.And: "&", sympy.Or: "|"}
 _CALLS = {
     sympy.exp: "exponential",
     sympy.log: "logarithm",
@@ -58,6 +58,9 @@ class Printer:
         if not expression.free_symbols or expression in moving:
             return expression
         if isinstance(expression, sympy.Expr) and not expression.has(*moving):
+            # A flow leaves one compartment and enters another. With one constant, it is worked out once.
+            if expression.is_Mul and expression.could_extract_minus_sign():
+                return -self._hoist(-expression)
             if expression not in self._known:
                 self._known[expression] = self._append(expression)
             return self._known[expression]
@@ -101,6 +104,10 @@ def _typed(expression: sympy.Basic) -> str:
     return f"T({_print(expression)})"
 
 
+def _is_negated(term: sympy.Expr) -> bool:
+    return bool(term.is_Mul and term.as_coeff_Mul()[0].is_negative)
+
+
 def _print(expression: sympy.Basic) -> str:
     if expression.is_Symbol:
         return str(expression.name)
@@ -115,6 +122,10 @@ def _print(expression: sympy.Basic) -> str:
             return "(T({}) / T({}))".format(*(" * ".join(map(_print, side)) for side in (above, below)))
     if expression.is_Relational:
         return f"({_typed(expression.lhs)} {expression.rel_op} {_typed(expression.rhs)})"
+    if expression.is_Add:
+        first, *rest = sorted(expression.args, key=_is_negated)
+        terms = (f" - {_print(-term)}" if _is_negated(term) else f" + {_print(term)}" for term in rest)
+        return f"({_print(first)}{''.join(terms)})"
     operands = list(map(_print, expression.args))
     if expression.is_Pow:
         if expression.exp.is_Integer and expression.exp <= _LARGEST_PRODUCT:
