@@ -62,6 +62,14 @@ def test_values_by_subject_by_record_and_shared_together(method):
     assert gradcheck(method, frame, values)
 
 
+def test_a_value_by_record_for_a_long_subject_beside_a_short_one(exact):
+    frame = table(dose(0), samples(*range(1, 501)), dose(0, ID=2), samples(1, 2, ID=2))
+    k = torch.full((len(frame),), 0.01, dtype=torch.float64, requires_grad=True)
+    exact.solver(body, frame)({"K": k}).log().sum().backward()
+    # A row's rate acts for an hour on its own sample and on every later one.
+    exact.check(k.grad, [0, *range(-500, 0), 0, -2, -1], atol=1e-9)
+
+
 def test_equal_and_zero_rates(method):
     frame = table(dose(0, CMT=DEPOT, RATE=40), samples(1, 5))
     assert gradcheck(method, frame, {"K": 0.5, "KA": 0.5, "K12": 0.0, "KIN": 0.0, "A0": 0.0})

@@ -2,23 +2,26 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch.autograd.function import once_differentiable
 
 from pysciml.data.schedule import Batch
 from pysciml.errors import SolveError
 from pysciml.language.system import System
 from pysciml.solvers.algorithms import Settings
+from pysciml.solvers.device import CPU
 from pysciml.solvers.interface import Failure, Input, Solution
 from pysciml.solvers.julia import calling, sciml
 from pysciml.solvers.julia.codegen import kernel_source
+from pysciml.solvers.julia.gradients import ByRecord, contract
+from pysciml.solvers.pytorch.engine import TorchEngine
 
 _NARROW, _WIDTH = calling.WIDTHS
+# For a subject with more records than this, the PyTorch engine finds a gradient by record sooner.
+_MOST_RECORDS = {"exact": 400, "explicit": 4000}
 
 
 class JuliaEngine:
@@ -68,6 +71,14 @@ class JuliaEngine:
                 "way back from this row. Use sensitivity='forward'."
             )
         return torch.from_numpy(totals)
+
+    def by_record(self, wanted: ByRecord) -> torch.Tensor:
+        most = None if self._system.julia else _MOST_RECORDS.get(self.algorithm)
+        if most and (long := wanted.lengths > most).any():
+            gradient = wanted.take(long).in_reverse(TorchEngine(self._system, self._settings, CPU))
+            if gradient is not None:
+                return gradient + wanted.take(~long).in_passes(self)
+        return wanted.in_passes(self)
 
     def _predict(
         self,
@@ -178,52 +189,15 @@ class _Solve(torch.autograd.Function):
             weights = np.ascontiguousarray(np.where(failures[batch.owner, :, 0], 0.0, cotangent.numpy()))
             totals = engine.pull_back(batch, inputs, draws, eager, weights)
         else:
-            totals = _contract(batch, jacobian, cotangent)
+            totals = contract(batch, jacobian, cotangent)
         gradients = []
         for name in names:
             source = inputs[name]
             if source.axis == "record":
-                gradients.append(_record_gradient(engine, batch, inputs, draws, name, cotangent))
+                gradients.append(engine.by_record(ByRecord(batch, inputs, name, cotangent)))
                 continue
             own, totals = totals[..., : source.n_directions], totals[..., source.n_directions :]
             gradients.append(
                 (own if source.axis == "occasion" else own[..., 0]).sum_to_size(source.values.shape)
             )
         return (None, None, None, None, None, *gradients)
-
-
-def _contract(batch: Batch, jacobian: torch.Tensor, cotangent: torch.Tensor) -> torch.Tensor:
-    """Return the vector-Jacobian product for each [member, draw, direction]."""
-    n, draws, directions = jacobian.shape
-    # One sparse product weights and sums in a single pass. Its rows are in the order [draw, member].
-    places = np.arange(n * draws).reshape(n, draws).T.ravel()
-    starts = (batch.spans[:, 2] + n * np.arange(draws)[:, None]).ravel()
-    entries = (cotangent.numpy().T.ravel(), places, np.append(starts, n * draws))
-    totals = csr_array(entries, (len(starts), n * draws)) @ jacobian.numpy().reshape(n * draws, directions)
-    return torch.from_numpy(totals.reshape(draws, len(batch), directions).swapaxes(0, 1))
-
-
-def _record_gradient(
-    engine: JuliaEngine,
-    batch: Batch,
-    inputs: Mapping[str, Input],
-    draws: int,
-    name: str,
-    cotangent: torch.Tensor,
-) -> torch.Tensor:
-    """Differentiate in a few records of every subject at a time, so that memory stays linear."""
-    groups = np.full(len(batch.schedule.records), -1)
-    gradient = torch.zeros(len(groups), dtype=torch.float64)
-    for start in range(0, int(np.diff(batch.spans[:, :2]).max(initial=0)), _WIDTH):
-        if not (reached := np.diff(batch.spans[:, :2])[:, 0] > start).all():
-            inputs = {key: source.take(reached) for key, source in inputs.items()}
-            batch, cotangent = batch.take(reached), cotangent[reached[batch.owner]]
-        records = batch.spans[:, :1] + start + np.arange(_WIDTH)
-        member, column = np.nonzero(records < batch.spans[:, 1:2])
-        moved = records[member, column]
-        groups[moved] = column
-        seeded = {**inputs, name: replace(inputs[name], groups=groups)}
-        totals = _contract(batch, engine.linearise(batch, seeded, draws, [name])[1], cotangent)
-        gradient.index_add_(0, torch.from_numpy(moved), totals.sum(1)[member, column])
-        groups[moved] = -1
-    return gradient
