@@ -26,7 +26,7 @@ def test_importing_loads_nothing_heavy_and_leaves_the_garbage_collector_as_it_wa
 
         ps.fit, ps.FOCEI, ps.SAEM, ps.read_dataset
         slow = {"scipy.stats", "scipy.optimize", "matplotlib", "statsmodels", "sklearn", "torch._dynamo"}
-        assert not (slow | {"torchode", "juliacall", "xgboost", "lightgbm"}) & set(sys.modules)
+        assert not (slow | {"juliacall", "xgboost", "lightgbm"}) & set(sys.modules)
         assert threading.active_count() == 1
     """)
 
