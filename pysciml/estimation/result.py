@@ -23,6 +23,7 @@ from pysciml.estimation.prediction import Given, Predictor
 from pysciml.estimation.problem import Problem
 from pysciml.estimation.table import condition_number, format_estimates
 from pysciml.language.model import Model
+from pysciml.solvers.algorithms import ATOL, RTOL
 from pysciml.solvers.device import CPU
 from pysciml.solvers.solver import Solver
 
@@ -32,8 +33,8 @@ class SolverOptions(NamedTuple):
 
     engine: str = "auto"
     algorithm: str = "auto"
-    rtol: float = 1e-6
-    atol: float = 1e-9
+    rtol: float = RTOL
+    atol: float = ATOL
     threads: int | None = None
 
     def solver(self, model: Model, data: DataSource, device: torch.device = CPU) -> Solver:

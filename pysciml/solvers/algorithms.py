@@ -11,6 +11,7 @@ _TORCH = ("auto", "exact", "explicit")
 ALGORITHMS = ("auto", *_OWN, *sciml.ALGORITHMS)
 SENSITIVITIES = ("auto", "forward", "adjoint")
 
+RTOL, ATOL = 1e-6, 1e-9  # the defaults
 # Forward mode costs a solve for every eight inputs, and an adjoint the same for any number.
 MANY_INPUTS = 25
 

@@ -15,7 +15,7 @@ from pysciml.data.schedule import Batch
 from pysciml.errors import JuliaError, ModelError, SolveError, suggest
 from pysciml.language.model import Model
 from pysciml.language.system import system_of
-from pysciml.solvers.algorithms import choose_settings
+from pysciml.solvers.algorithms import ATOL, RTOL, choose_settings
 from pysciml.solvers.binding import bind_covariate, bind_occasions, bind_schedule, smallest_amount
 from pysciml.solvers.branches import find_missed_branch
 from pysciml.solvers.device import CPU, choose_device
@@ -54,8 +54,8 @@ class Solver:
         engine: str = "auto",
         algorithm: str = "auto",
         sensitivity: str = "auto",
-        rtol: float = 1e-6,
-        atol: float = 1e-9,
+        rtol: float = RTOL,
+        atol: float = ATOL,
         threads: int | None = None,
         device: str | torch.device = "cpu",
     ) -> None:

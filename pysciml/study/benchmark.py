@@ -21,9 +21,9 @@ from pysciml.estimation.population import LINKS
 from pysciml.estimation.problem import Problem
 from pysciml.language.model import Model
 from pysciml.limits import check_whole
-from pysciml.solvers.algorithms import ALGORITHMS
+from pysciml.solvers.algorithms import ALGORITHMS, RTOL
 from pysciml.solvers.solver import Solver
-from pysciml.study.benchmark_result import ATOL_OVER_RTOL, DEFAULT_RTOL, Benchmark
+from pysciml.study.benchmark_result import ATOL_OVER_RTOL, Benchmark
 
 ENGINES = ("julia", "torch")
 TIGHTEST_RTOL = 1e-10
@@ -40,7 +40,7 @@ def benchmark(
     *,
     engines: Sequence[str] = ENGINES,
     algorithms: Sequence[str] = ALGORITHMS,
-    tolerances: Sequence[float] = (1e-4, DEFAULT_RTOL, 1e-8),
+    tolerances: Sequence[float] = (1e-4, RTOL, 1e-8),
     gradients: bool = True,
     accuracy: float = 1e-4,
     time_limit: float = 3.0,

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 
 from pysciml.diagnostics import style
 from pysciml.diagnostics.results import Result
+from pysciml.solvers.algorithms import ATOL, RTOL
 
-# As in Solver's defaults.
-DEFAULT_RTOL, ATOL_OVER_RTOL = 1e-6, 1e-3
+ATOL_OVER_RTOL = ATOL / RTOL
 # A smaller gain is within the noise of timing, and no reason to leave the default.
 _WORTH_CHANGING = 1.3
 
@@ -68,9 +68,7 @@ class Benchmark(Result):
     def _advise(self, quantity: str) -> str:
         if (best := self._fastest(quantity)) is None:
             return f"no setting was within {self.accuracy:g}. Try tighter tolerances."
-        default = self._fastest(
-            quantity, f"algorithm == 'auto' and (rtol == {DEFAULT_RTOL} or ran == 'exact')"
-        )
+        default = self._fastest(quantity, f"algorithm == 'auto' and (rtol == {RTOL} or ran == 'exact')")
         is_default = default and (best.engine, best.ran) == (default.engine, default.ran)
         is_default = is_default and (best.rtol == default.rtol or best.ran == "exact")
         if is_default or (default and default.seconds < _WORTH_CHANGING * best.seconds):

@@ -24,6 +24,7 @@ from pysciml.estimation.saem.options import SAEM
 from pysciml.language.model import Model
 from pysciml.limits import check_whole
 from pysciml.parallel import Attempt, count_workers
+from pysciml.solvers.algorithms import ATOL, RTOL
 from pysciml.solvers.solver import Solver
 from pysciml.study.evaluation import Settings, evaluate, workers_for
 from pysciml.study.results import Comparison
@@ -44,8 +45,8 @@ def compare(
     seed: int = 0,
     engine: str = "auto",
     algorithm: str = "auto",
-    rtol: float = 1e-6,
-    atol: float = 1e-9,
+    rtol: float = RTOL,
+    atol: float = ATOL,
     workers: int | None = None,
     cache: Folder = DEFAULT_FOLDER,
     progress: bool = True,
