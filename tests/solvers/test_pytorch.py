@@ -181,6 +181,25 @@ def test_forward_mode_reaches_the_equations(algorithm):
         assert_allclose(forward_ad.unpack_dual(solver({"K": k})).tangent, -5 * left(100, [5]), rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["LAG", "D"])
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_forward_mode_reaches_the_times_of_doses(name):
+    frame, tangents = table(dose(0, RATE=-2, II=6, SS=1), samples(1, 5)), []
+    for method in (stepped := Method("torch", "explicit"), Method("torch", "exact")):
+        with forward_ad.dual_level():
+            value = forward_ad.make_dual(*torch.tensor([0.7, 1], dtype=torch.float64).unbind())
+            tangents.append(forward_ad.unpack_dual(method.solver(body, frame)({name: value})).tangent)
+    assert tangents[1].all()
+    stepped.check(*tangents)
+
+
+def test_a_gradient_is_differentiable_in_a_cotangent_of_zero():
+    solver = ps.Solver(body, table(dose(0), samples(5)), engine="torch")
+    k, tiny = torch.tensor([0.1, 1e-25], dtype=torch.float64)
+    tangent = torch.autograd.functional.jvp(lambda k: solver({"K": k}), k, tiny)[1]
+    assert_allclose(tangent, -5e-25 * left(100, [5]), rtol=1e-12)
+
+
 def test_a_rate_that_divides_by_a_vanishing_amount_keeps_its_derivative():
     @ps.model
     def driven(m):

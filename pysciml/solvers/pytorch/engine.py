@@ -46,6 +46,7 @@ class TorchEngine:
         return _join([part[0] for part in parts]), torch.cat([part[1] for part in parts])
 
     def _parts(self, batch: Batch, inputs: Inputs, draws: int) -> Iterator[tuple[Batch, Inputs]]:
+        """A batch that needs no splitting is passed on itself, so that `_plan` knows it again."""
         first, stop, _ = batch.spans.T
         member, position = ragged(stop - first)
         repeats = 1.0 + batch.schedule.records["additional"][first[member] + position]

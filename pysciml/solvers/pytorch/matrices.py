@@ -78,7 +78,8 @@ class _Exponential(torch.autograd.Function):
         if ctx.first_order or not torch.is_grad_enabled():
             return _Derivative.apply(matrices.detach(), direction), None
         # The derivative is a corner of a larger exponential, whose norm a large direction must not swamp.
-        n, size = len(matrices), norm(direction).clamp(min=1e-300)
+        n, size = len(matrices), norm(direction)
+        size = size.masked_fill(size == 0, 1)
         upper = torch.cat([matrices, (direction / size).nan_to_num(0)], 1)
         lower = torch.cat([torch.zeros_like(matrices), matrices], 1)
         return matrix_exp(torch.cat([upper, lower]))[:n, n:] * size, None

@@ -118,10 +118,11 @@ def _walk(rows: Rows, pieces: Segments, directions: tuple[str, ...], *, restarts
     return walk(system, field, pieces, rows.settings)
 
 
-@torch.no_grad()
 def _slope(rows: Rows, pieces: Segments, elapsed: torch.Tensor, amounts: torch.Tensor) -> torch.Tensor:
     """Return the rates [state, segment] this far into each segment, or 0 where its amounts are dropped."""
     field, off = field_of(rows.system, pieces.infused, (), False, (), rows.device), rows.tensor(pieces.off.T)
-    slopes = Slopes(field, field.program.constants(pieces.inputs, len(elapsed)), off)
-    rates = slopes(elapsed, amounts.masked_fill(off, 0))[0]
+    # Detached, since no_grad would leave forward mode's tangents, which a Program cannot carry.
+    inputs = {name: value.detach() for name, value in pieces.inputs.items()}
+    slopes = Slopes(field, field.program.constants(inputs, len(elapsed)), off)
+    rates = slopes(elapsed.detach(), amounts.masked_fill(off, 0))[0]
     return rates.nan_to_num(0, 0, 0).masked_fill(rows.tensor(~pieces.kept), 0)

@@ -48,10 +48,11 @@ class Stepper:
         self._calls: list[Call] = []
         for stage, share in enumerate(DOP853.C.tolist(), 1):
             row = tableau[stage - 1 : stage, :stage]
-            self._to_last_stage = partial(torch.mm, row, stages[:stage], out=slopes.point.view(1, -1))
+            to_point = partial(torch.mm, row, stages[:stage], out=slopes.point.view(1, -1))
             tick = partial(torch.add, self._elapsed, self._step, alpha=share, out=slopes.elapsed)
             keep = partial(torch.mul, slopes.result, self._step, out=self._stages[stage])
-            self._calls += [self._to_last_stage, *[tick] * field.has_clock, *slopes.calls, keep]
+            self._calls += [to_point, *[tick] * field.has_clock, *slopes.calls, keep]
+        self._to_last_stage = to_point
         self._calls += [partial(torch.mm, tableau[_STAGES:], stages, out=results.flatten(1))]
 
     def attempt(self, elapsed: np.ndarray, step: np.ndarray) -> np.ndarray:

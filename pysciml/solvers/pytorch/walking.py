@@ -1,6 +1,7 @@
 """Stepping along many chains of segments at once, each in its own lane at its own pace.
 
-The lanes' amounts stay on the device along a segment. Their clocks and step sizes are in NumPy.
+A lane here is a chain, and not a draw as in `Rows`. The lanes' amounts stay on the device along a segment.
+Their clocks and step sizes are in NumPy.
 """
 
 import itertools
@@ -120,6 +121,7 @@ class _Walker:
         self.stepper = Stepper(self.field, self.settings, y, weights, *self._equations())
 
     def _enter(self, which: np.ndarray, y: np.ndarray) -> None:
+        """Start these lanes on their segments, from `y` [column, state, lane]."""
         lanes, n, at = self.lanes, self.field.n_states, self.tensor(which)
         segment = lanes.segment[which]
         if self.field.width > 1:
@@ -135,6 +137,7 @@ class _Walker:
         lanes.elapsed[which] = lanes.taken[which] = 0
 
     def _leave(self, which: np.ndarray) -> None:
+        """Record these lanes' finished segments, apply the events there, and enter the next."""
         if not len(which):
             return
         lanes = self.lanes
@@ -197,7 +200,8 @@ class _Walker:
         failures = np.select(list(faults.values()), list(faults)) * (lanes.live & ~ended)
         failed = failures != Failure.SOLVED
         self.failures[lanes.segment[failed]] = failures[failed]
-        lanes.live[failed] = lanes.met_nan[:] = False
+        lanes.live[failed] = False
+        lanes.met_nan[:] = False
         return bool(failed.any())
 
 
@@ -217,6 +221,7 @@ def _step_limits(system: System, segments: Segments, span: np.ndarray, lifetime:
 
 
 def _weights(field: Field, values: Mapping[str, torch.Tensor], count: int) -> np.ndarray:
+    """Return [column, segment]: what turns an error in an amount into the error allowed in a derivative."""
     weights = np.ones((field.width, count))
     for column, name in field.directions.items():
         weights[column] = 1 / values[name].detach().abs().clamp(1, _HUGE).nan_to_num(1).cpu().numpy()
