@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import machine, markdown
 from benchmarks.everything.jobs import COMMANDS
 from benchmarks.processes import PYSCIML, run
+from pysciml.solvers.julia import sciml
 
 _HERE = Path(__file__).parent
 _PEER_JOBS = ("solve", "focei", "saem", "simulate", "vpc", "pcvpc")
@@ -20,9 +21,7 @@ _STUDY_LIMIT = 3600  # seconds
 def main() -> None:
     options = _read_options()
     machine.use_one_core()
-    from pysciml.solvers.algorithms import is_available
-
-    stiff = "DifferentialEquations.jl" if is_available("Rodas5P", "julia") else "the Rosenbrock lanes"
+    stiff = "the Rosenbrock lanes" if sciml.missing(sciml.packages("Rodas5P")) else "DifferentialEquations.jl"
     print(
         "A cell has the time from a fresh process's start to its result, then that of a repeat in the same "
         "process, then the peak memory. All run on one core, and pysciml has seen the model before. "

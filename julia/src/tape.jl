@@ -103,6 +103,7 @@ const FIRST_PIECE, LONGEST_PIECE = 1e-4, 0.01
 @noinline function write_pieces!(tape::Tape{N,T}, span, time) where {N,T}
     model = tape.model
     own = switch_moments(model, view(tape.values, (tape.constants + 1):length(tape.values)))
+    any(moment -> isnan(value(moment)), own) && fail!(tape, NOT_FINITE)
     moments = map((clock, moment) -> clock == 1 ? moment : tape.dosed + moment, switch_clocks(model), own)
     passed = map(<(tape.now), moments)
     shortest = max(FIRST_PIECE * value(time - tape.dosed), 1e3 * TIE * abs(value(time)))

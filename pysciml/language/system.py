@@ -84,10 +84,10 @@ def _analyse(
         raise ModelError(f"{stranger} belongs to another model. Declare it in this one.")
 
     written = [to_sympy(compartment.derivative) for compartment in compartments]
-    predictions = list(map(to_sympy, endpoints))
+    predictions = [_clear_quotients(to_sympy(endpoint), states) for endpoint in endpoints]
     flagged, switches = take_switches(written, states)
     jump = find_jump(flagged, states)
-    derivatives = [_guard_roots(rate, states) for rate in flagged]
+    derivatives = [_guard_roots(_clear_quotients(rate, states), states) for rate in flagged]
     slopes = {
         (i, j): differentiate(derivative, state)
         for i, derivative in enumerate(derivatives)
@@ -111,6 +111,28 @@ def _analyse(
         nonlinearity=nonlinearity,
         jump=jump,
     )
+
+
+def _clear_quotients(expression: sympy.Expr, states: list[sympy.Symbol]) -> sympy.Expr:
+    """Write ``1 / (1 + (a / x)**h)`` as ``q / (q + 1)``, where q is ``(x / a)**h``: it has a slope at 0."""
+
+    def inverted(part: sympy.Expr) -> sympy.Expr | None:
+        """Return 1 over a part that holds amounts only below the line, or else None."""
+        constant, rest = part.as_independent(*states, as_Add=False)
+        base, exponent = rest.as_base_exp()
+        if not rest.is_Pow or exponent.has(*states) or base.is_Add:
+            return None
+        if exponent.could_extract_minus_sign():
+            return base**-exponent / constant if inverted(base) is None else None
+        return None if (inner := inverted(base)) is None else inner**exponent / constant
+
+    def cleared(power: sympy.Pow) -> sympy.Expr:
+        constant, rest = power.base.as_independent(*states, as_Add=True)
+        scale, rest = rest.as_independent(*states, as_Add=False)
+        drive = inverted(rest)
+        return power if drive is None else drive / (constant * drive + scale)
+
+    return expression.replace(lambda part: part.is_Pow and part.base.is_Add and part.exp == -1, cleared)
 
 
 def _guard_roots(rate: sympy.Expr, states: list[sympy.Symbol]) -> sympy.Expr:

@@ -72,6 +72,11 @@ def one_state(rate):
     return ps.model(build)
 
 
+def test_a_switch_at_no_time_fails_its_subject(stepper):
+    with pytest.raises(ps.SolveError, match="NaN"):
+        stepper.solver(timed, table(dose(0), samples(5, DVID=1)))({"START": math.nan})
+
+
 def test_a_switch_at_a_sample_keeps_its_derivative(engine):
     model = one_state(lambda x, k, t: ps.where(t < 40 * k, 0, -0.5 * x))
     solver = ps.Solver(model, table(dose(1), samples(4, 6)), engine=engine)

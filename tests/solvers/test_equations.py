@@ -94,3 +94,23 @@ def test_names_never_reach_julia(names):
         assert kernel_source(system_of(everything(names)), "exact", width) == kernel_source(
             system_of(PLAIN), "exact", width
         )
+
+
+def test_a_hill_term_that_divides_by_an_empty_compartment_has_the_usual_forms_slopes(engine):
+    @ps.model
+    def both(m):
+        drug, half, hill = m.compartment("drug"), m.parameter("C50", 2), m.parameter("HILL", 1.5)
+        m.ode(drug, -m.parameter("K", 0.5) * drug)
+        forms = (drug**hill / (half**hill + drug**hill), 1 / (1 + (half / drug) ** hill))
+        for number, form in enumerate((*forms, 1 / (1 + (drug / half) ** -hill))):
+            effect = m.compartment(f"effect{number}")
+            m.ode(effect, form - effect)
+            m.observe(f"y{number}", effect + form, ps.Additive(1))
+
+    rows = [samples(time, DVID=number) for time in (0, 2, 9) for number in (1, 2, 3)]
+    solver = ps.Solver(both, table(*rows[:3], dose(1), *rows[3:]), engine=engine)
+    solution, slopes = solver.linearise(solver.batch, {}, ["K", "C50", "HILL"])
+    solver.check(solution.failures)
+    usual, *others = slopes.view(3, 3, 3).unbind(1)
+    for other in others:
+        assert torch.allclose(other, usual, rtol=1e-8)
