@@ -24,7 +24,8 @@ def write_study(model: ps.Model, n: int) -> None:
     ]
     records = pd.concat([doses, *samples]).sort_values(["ID", "TIME"], ignore_index=True)
     records = records.assign(MDV=records["EVID"], DV=np.nan)
-    records.loc[records["EVID"] == 0, "DV"] = as_fit(model).simulate(records)["DV"].round(4).to_numpy()
+    measured = as_fit(model).simulate(records)["DV"]
+    records.loc[records["EVID"] == 0, "DV"] = [float(f"{value:.4g}") for value in measured]
     records.to_csv("pk.csv", index=False)
     records.query("ID == 1 and TIME < 170").to_csv("patient.csv", index=False)
     ps.fit(model, records, ps.FOCEI(), progress=False).save("model.fit")
