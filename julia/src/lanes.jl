@@ -98,6 +98,10 @@ end
     error = relative_error(x, y, estimate, rtol, atol, elapsed / step)
     accepted, finite = error <= 1.0, error < Inf
     set_column!(stepper.amounts, 0, 1, unrolled(i -> select(accepted, y[i], x[i]), Val(N)))
+    if keeps_slopes(stepper.method)
+        first, last = column(stepper.scratch, 0, 1, Val(N)), column(stepper.scratch, 0, 7, Val(N))
+        set_column!(stepper.scratch, 0, 1, unrolled(i -> select(accepted, last[i], first[i]), Val(N)))
+    end
 
     growth = select(finite, smaller(larger(0.9 * rough_root(error), V(0.05)), V(8.0)), V(0.05))
     # A step that was cut short by the span's end is no reason for a shorter next one.
@@ -124,6 +128,12 @@ end
     end
     playback.reloaded && for i in eachindex(playback.segment.p)
         set_lane!(stepper.segment.p, i, lane, @inbounds playback.segment.p[i])
+    end
+    if keeps_slopes(stepper.method)
+        # A single lane uses its own segment, which is where `explain` looks for what a function threw.
+        segment = stepper.segment isa typeof(playback.segment) ? stepper.segment : playback.segment
+        first = slopes(segment, amounts(playback), 0.0)
+        unrolled(i -> set_lane!(stepper.scratch, i, lane, first[i]), Val(N))
     end
     span = value(playback.span)
     if playback.fresh

@@ -23,10 +23,13 @@ end
     return +(unrolled(i -> (value(x[i]) - value(y[i])) * (value(x[i]) - value(y[i])), Val(N))...)
 end
 
+"The explicit method's last stage is the next step's first, so each span starts with that one in its scratch."
+keeps_slopes(method) = method isa Explicit
+
 @inline function attempt!(::Explicit, stages, segment, x::State{N}, elapsed, step, rtol, atol) where {N}
     (; nodes, weights, error) = TSITOURAS
     y, before = x, map(value, x)
-    @inbounds for s in 1:7
+    @inbounds for s in 2:7
         before, y = map(value, y), combine(x, stages, 0, weights[s], step, s - 1)
         set_column!(stages, 0, s, slopes(segment, y, elapsed + nodes[s] * step))
     end

@@ -14,7 +14,7 @@ PySciML.jacobian!(J, ::Forced, q, x, clock) = J[1] = -2x[1]
 @testset "$method has order 5, and its error estimate order 4" for method in (Explicit(), Rosenbrock())
     segment = PySciML.Segment(Forced(), [0.0, 1.0, 0.3, 0.3], nothing)
     function errors(h)
-        y, estimate, _ = PySciML.attempt!(method, zeros(9), segment, (2 + sin(0.3),), 0.0, h, 1e-6, 1e-9)
+        y, estimate, _ = PySciML.attempt!(method, [cos(0.3); zeros(8)], segment, (2 + sin(0.3),), 0.0, h, 1e-6, 1e-9)
         return abs.((y[1] - 2 - sin(0.3 + h), estimate[1]))
     end
     @test all(log2.(errors(0.02) ./ errors(0.01)) .> (5.7, 4.7))
