@@ -37,3 +37,14 @@ def measure(prepare: Callable[[], Callable[[], Answer]], seconds: float) -> tupl
         repeats.append(perf_counter() - before)
     cpu_share = (process_time() - cpu) / (perf_counter() - warm)
     return Timing(ready - start, warm - ready, repeats, cpu_share), answer
+
+
+def in_turn(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+    """Return the median time of each warm call. They take turns, so that a machine's drift hits all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    while sum(map(sum, times)) < seconds * len(calls):
+        for call, own in zip(calls, times, strict=True):
+            before = perf_counter()
+            call()
+            own.append(perf_counter() - before)
+    return list(map(median, times))

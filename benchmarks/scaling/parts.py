@@ -15,7 +15,7 @@ import torch
 from benchmarks import markdown
 from benchmarks.solving import with_pysciml
 from benchmarks.solving.workload import Cohort, Ours, Workload, make_cohort
-from benchmarks.timing import Timing, measure
+from benchmarks.timing import Timing, in_turn, measure
 from pysciml.solvers.algorithms import is_available
 
 Row = dict[str, str]
@@ -73,22 +73,26 @@ def _threads(contender: Contender) -> list[Row]:
         return []
     rows, cohort = [], contender.cohort(contender.subjects)
     for quantity in _QUANTITIES:
-        (one, alone), (two, shared) = (contender.time(cohort, quantity, threads) for threads in (1, 2))
-        torch.set_num_threads(2)
-        both = contender.time(cohort, quantity, 2)[0]
-        torch.set_num_threads(1)
+        alone, shared = (with_pysciml.prepare(cohort, contender.setup, quantity, n) for n in (1, 2))
+        identical = np.array_equal(alone(), shared())
+        one, two, both = in_turn([alone, shared, partial(_beside_torch, shared)], contender.seconds)
         rows.append(
             {
                 "quantity": quantity,
                 "subjects": f"{len(cohort):,}",
-                "one thread": markdown.duration(one.seconds),
-                "two": markdown.ratio(one.seconds / two.seconds),
-                "CPU/wall": f"{two.cpu_share:.2f}",
-                "two, and two of PyTorch's": markdown.ratio(one.seconds / both.seconds),
-                "results": "identical" if np.array_equal(alone, shared) else "DIFFER",
+                "one thread": markdown.duration(one),
+                "two": markdown.ratio(one / two),
+                "two, and two of PyTorch's": markdown.ratio(one / both),
+                "results": "identical" if identical else "DIFFER",
             }
         )
     return rows
+
+
+def _beside_torch(call: Callable[[], object]) -> None:
+    torch.set_num_threads(2)
+    call()
+    torch.set_num_threads(1)
 
 
 def _long_subject(contender: Contender) -> list[Row]:

@@ -21,7 +21,7 @@ from pysciml.estimation.problem import Problem
 from pysciml.language.expression import Expression
 from pysciml.language.model import Compartment, Endpoint, Model
 from pysciml.language.system import system_of
-from pysciml.solvers.interface import FAILURE_MESSAGES, Input, Solution
+from pysciml.solvers.interface import FAILURE_MESSAGES, Failure, Input, Solution
 
 # Records by column.
 Rows = dict[str, np.ndarray]
@@ -99,11 +99,27 @@ class Future:
         return torch.cat(results)
 
     def _solutions(self, problem: Problem, draws: Tensor | None) -> Iterator[Solution]:
-        """Solve the doses, a few at a time."""
+        """Solve the rising doses, a few at a time."""
         cases, effects = Cases.whole(problem.schedule), self.effects
+        if draws is None and self.steady and not problem.solver.system.is_linear:
+            yield from self._until_saturated(problem, cases)
+            return
         for members in problem.parts(cases, len(effects) if draws is None else draws.shape[1]):
             own = effects.expand(len(members), -1, -1) if draws is None else effects[draws[members]]
             yield self.run(problem, cases.take(members), own)
+
+    def _until_saturated(self, problem: Problem, cases: Cases) -> Iterator[Solution]:
+        """Give up on a draw once a rising dose has taken its steady state away.
+
+        A vain search costs about as much as two others, whereas effects of NaN fail at once.
+        """
+        effects, settled = self.effects[None].clone(), np.zeros(len(self.effects), bool)
+        for member in np.arange(len(cases))[:, None]:
+            solution = self.run(problem, cases.take(member), effects)
+            outcomes = solution.failures[0, :, 0]
+            effects[0, settled & (outcomes == Failure.NO_STEADY_STATE)] = torch.nan
+            settled |= outcomes == Failure.SOLVED
+            yield solution
 
     def _superposes(self, endpoints: tuple[Endpoint, ...]) -> bool:
         """Say whether the equations make the endpoints' sum, at any time, a straight line in the dose."""
