@@ -39,7 +39,7 @@ class Contender:
 
     @property
     def records(self) -> int:
-        """Those of a long subject. Stepping in PyTorch takes milliseconds for each."""
+        """Those of a long subject. Stepping in PyTorch takes most of a millisecond for each."""
         return 300 if (self.setup.engine, self.setup.algorithm) == ("torch", "explicit") else 10_000
 
     def cohort(self, subjects: int) -> Cohort:
