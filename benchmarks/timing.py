@@ -1,4 +1,4 @@
-"""The one timing rule: a first call on its own, then repeats until the time allowed is used."""
+"""Timing calls: a first call on its own, then repeats until the time allowed is used."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -46,9 +46,9 @@ class Contender:
         return make_cohort(self.workload, self.shared / "benchmarks" / self.workload.name, subjects, False)
 
     def time(
-        self, cohort: Cohort, quantity: str, threads: int = 1, rows: pd.DataFrame | None = None
+        self, cohort: Cohort, quantity: str, rows: pd.DataFrame | None = None
     ) -> tuple[Timing, np.ndarray]:
-        prepare = partial(with_pysciml.prepare, cohort, self.setup, quantity, threads, rows)
+        prepare = partial(with_pysciml.prepare, cohort, self.setup, quantity, rows=rows)
         return measure(prepare, self.seconds)
 
     def long_records(self, subject: int, count: int) -> pd.DataFrame:
