@@ -50,7 +50,7 @@ def run(command: Sequence[str | Path], folder: Path, limit: float, *, repeats: b
         timer.cancel()
         output.seek(0)
         lines = output.read().splitlines()
-    if process.returncode > 0:
+    if process.returncode not in (0, -signal.SIGKILL):
         raise SystemExit("\n".join([*lines[-20:], f"{' '.join(map(str, command))} failed."]))
     found = {"done": ended} if not repeats and process.returncode == 0 else {}
     for line in lines:
